@@ -1,0 +1,24 @@
+"""Hands the version and requirements in settings.ini to setuptools."""
+
+from configparser import ConfigParser
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+parser = ConfigParser()
+parser.read(Path(__file__).with_name("settings.ini"), encoding="utf-8")
+settings = parser["DEFAULT"]
+notebooks = settings["notebook_requirements"].split()
+
+setup(
+    version=settings["version"],
+    description=settings["description"],
+    python_requires=f">={settings['min_python']}",
+    install_requires=settings["requirements"].split(),
+    extras_require={"notebooks": notebooks, "dev": notebooks + settings["dev_requirements"].split()},
+    # The papers' figures travel inside the wheel, so that reports work outside a checkout.
+    packages=[*find_packages(include=["hatedebias", "hatedebias.*"]), "hatedebias.papers"],
+    package_dir={"hatedebias.papers": "papers"},
+    package_data={"hatedebias.papers": ["*/published/*.csv"]},
+    include_package_data=False,
+)
