@@ -48,7 +48,7 @@ def revision_of(model: str) -> str:
     files = [file for file in sorted(folder.iterdir()) if file.is_file() and file.suffix != ".md"]
     return digest([(file.name, file_digest(file)) for file in files])
 
-# %% ../../nbs/models/pretrained.ipynb #76ed43e8
+# %% ../../nbs/models/pretrained.ipynb #b5f08f62
 def _demo_tokenizer() -> Any:
     from transformers import BertTokenizer
 
@@ -66,7 +66,7 @@ def _demo_network() -> Any:
     from transformers import BertConfig, BertModel
 
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-    config = BertConfig(vocab_size=len(load_tokenizer("demo")), initializer_range=0.1, **sizes)
+    config = BertConfig(vocab_size=len(load_tokenizer("demo")), **sizes)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         return BertModel(config).eval()

@@ -1,0 +1,67 @@
+"""Every test gets its own run store and cache, and none reaches GitHub."""
+
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from hatedebias.cli import main
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parents[1]
+CORPORA = Path(os.environ["HATEDEBIAS_DATA"]).resolve() if os.environ.get("HATEDEBIAS_DATA") else None
+
+
+@pytest.fixture(scope="session")
+def closed_port():
+    """A loopback port that is held, and refuses connections."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch, closed_port):
+    monkeypatch.setenv("HATEDEBIAS_RUNS", str(tmp_path / "runs"))
+    monkeypatch.setenv("HATEDEBIAS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HATEDEBIAS_MIRROR", f"http://127.0.0.1:{closed_port}")
+    monkeypatch.delenv("HATEDEBIAS_DATA", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def corpora(monkeypatch):
+    """The folder of real corpora. CI must have it; elsewhere the test is skipped without it."""
+    if CORPORA is None or not CORPORA.is_dir():
+        if os.environ.get("HATEDEBIAS_REQUIRE_DATA"):
+            pytest.fail("HATEDEBIAS_DATA must name the folder of real corpora")
+        pytest.skip("needs the real corpora: set HATEDEBIAS_DATA to their folder")
+    monkeypatch.setenv("HATEDEBIAS_DATA", str(CORPORA))
+    return CORPORA
+
+
+@pytest.fixture
+def small():
+    """Settings for a run that takes a second or two, offline."""
+    return {"data": "demo", "model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3}
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command in this process. Returns its exit status, standard output and standard error."""
+
+    def call(*words, **flags):
+        capsys.readouterr()
+        status = main([*map(str, words), *(x for name, value in flags.items() for x in (f"--{name}", str(value)))])
+        return (status, *capsys.readouterr())
+
+    return call
