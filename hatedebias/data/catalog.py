@@ -5,24 +5,27 @@
 # %% auto #0
 __all__ = ['TABLE_OPTIONS', 'open_data', 'load_benchmark']
 
-# %% ../../nbs/data/catalog.ipynb #85341c59
+# %% ../../nbs/data/catalog.ipynb #22f774d7
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from .benchmark import Benchmark, from_subsets
 from .demo import demo_tables
+from .flags import TABLE_HELP
+from .own import open_table
 from .release import GROUPS, read_release
-from ..support.errors import unknown
+from ..support.errors import InputError, unknown
 
-# %% ../../nbs/data/catalog.ipynb #0a908198
+# %% ../../nbs/data/catalog.ipynb #cc89dc6c
 _CORPORA: dict[str, Callable[[], dict[str, pd.DataFrame]]] = {
     "hatedebias": read_release,
     "demo": cache(demo_tables),
 }
-TABLE_OPTIONS: tuple[str, ...] = ()
+TABLE_OPTIONS = tuple(TABLE_HELP)
 
 
 def _tables(name: str) -> dict[str, pd.DataFrame]:
@@ -35,7 +38,13 @@ def open_data(data: Any, **options: Any) -> Benchmark:
     "The benchmark that the `data` setting stands for."
     if isinstance(data, Benchmark):
         return data
-    tables = _tables(str(data))
+    if not isinstance(data, str) or (data not in _CORPORA and (not data.isalnum() or Path(data).exists())):
+        return open_table(data, **options)
+    tables = _tables(data)
+    if options:
+        raise InputError(
+            f"{', '.join(options)}: only for a table of your own, not for {data}. Name one with --data."
+        )
     held_out = {split: rows for split, rows in tables.items() if split not in GROUPS}
     return from_subsets(data, {attribute: tables[attribute] for attribute in GROUPS}, held_out)
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['read_chunks', 'source_name', 'read_table']
 
-# %% ../../nbs/data/tables.ipynb #381793cd
+# %% ../../nbs/data/tables.ipynb #5aa794ff
 import codecs
 import os
 from collections import Counter
@@ -14,9 +14,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from .columns import position, printable
+from .columns import has_column, position, printable
 from .formats import MAX_CELL, Rows, cell_text, delimited_rows, json_rows, workbook_rows
 from ..support.console import say
 from ..support.errors import InputError
@@ -90,7 +91,7 @@ def _from_file(path: Path, columns: Sequence[str], encoding: str, size: int) -> 
         header, rows if is_json else _squared(path, header, rows), size, object if is_json else "str"
     )
 
-# %% ../../nbs/data/tables.ipynb #d95059ef
+# %% ../../nbs/data/tables.ipynb #5674857c
 def _frames(source: Any, columns: Sequence[str], encoding: str | None, size: int) -> Iterator[pd.DataFrame]:
     if isinstance(source, pd.DataFrame):
         yield from (source.iloc[i : i + size] for i in range(0, max(len(source), 1), size))
@@ -120,11 +121,13 @@ def _frames(source: Any, columns: Sequence[str], encoding: str | None, size: int
 
 
 def _as_text(cells: pd.Series) -> pd.Series:
-    if not isinstance(cells.dtype, pd.StringDtype):
+    if not isinstance(cells.dtype, pd.StringDtype) and not (
+        isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf"
+    ):
         cells = pd.Series([cell_text(value) for value in cells.tolist()], cells.index)
     return cells.astype("str").fillna("")
 
-# %% ../../nbs/data/tables.ipynb #7788846a
+# %% ../../nbs/data/tables.ipynb #10558905
 def read_chunks(
     source: Any,
     columns: Sequence[str] = (),
@@ -132,12 +135,14 @@ def read_chunks(
     encoding: str | None = None,
     size: int = 20_000,
     only: bool = False,
+    optional: Sequence[str] = (),
     typed: bool = False,
 ) -> Iterator[pd.DataFrame]:
     "The table in pieces of `size` rows. A header with no rows under it gives one empty piece."
     start = 0
     for frame in _frames(source, columns, encoding, size):
-        needed = sorted({position(frame.columns, name) for name in columns})
+        names = [*columns, *(name for name in optional if has_column(frame, name))]
+        needed = sorted({position(frame.columns, name) for name in names})
         frame = (frame.iloc[:, needed] if only else frame).set_axis(pd.RangeIndex(start, start + len(frame)))
         cells = {i: _as_text(frame.iloc[:, i]) for i in range(frame.shape[1])}
         for i, text in cells.items():
@@ -154,10 +159,15 @@ def source_name(source: Any) -> str:
 
 
 def read_table(
-    source: Any, columns: Sequence[str] = (), *, encoding: str | None = None, only: bool = False
+    source: Any,
+    columns: Sequence[str] = (),
+    *,
+    encoding: str | None = None,
+    only: bool = False,
+    optional: Sequence[str] = (),
 ) -> pd.DataFrame:
     "The whole table as text. It must have `columns`, and at least one row."
-    chunks = list(read_chunks(source, columns, encoding=encoding, only=only))
+    chunks = list(read_chunks(source, columns, encoding=encoding, only=only, optional=optional))
     if not sum(map(len, chunks)):
         raise InputError(f"{source_name(source)} has a header but no rows.")
     return pd.concat(chunks)
