@@ -20,5 +20,6 @@ setup(
     packages=[*find_packages(include=["hatedebias", "hatedebias.*"]), "hatedebias.papers"],
     package_dir={"hatedebias.papers": "papers"},
     package_data={"hatedebias.papers": ["*/published/*.csv"]},
+    data_files=[("share/hatedebias", ["run.ipynb"])],  # the template for a sweep's notebooks
     include_package_data=False,
 )

@@ -9,7 +9,7 @@ __all__ = []
 import importlib as _importlib
 from typing import Any as _Any
 
-# %% ../nbs/api.ipynb #2ace64c7
+# %% ../nbs/api.ipynb #b6c418a5
 _PUBLIC = {
     "support.errors": ["InputError", "RunError"],
     "data.benchmark": ["partition"],
@@ -19,6 +19,7 @@ _PUBLIC = {
     "training.replay": ["Replay"],
     "experiments.results": ["Run", "stored_runs"],
     "experiments.run": ["run"],
+    "experiments.sweep": ["sweep"],
 }
 __all__ = sorted(name for names in _PUBLIC.values() for name in names)
 

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['main']
 
-# %% ../nbs/cli.ipynb #5d533cd3
+# %% ../nbs/cli.ipynb #daacb403
 import importlib
+import os
 import pkgutil
 import re
 import sys
@@ -17,7 +18,7 @@ from . import commands
 from .commands.common import extra_settings
 from .support.errors import InputError, RunError
 
-# %% ../nbs/cli.ipynb #27a14ec7
+# %% ../nbs/cli.ipynb #c0123803
 def _parser() -> ArgumentParser:
     parser = ArgumentParser("hatedebias", description="Measure and remove bias in abuse classifiers.")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -47,6 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, RunError) as error:
         print(f"hatedebias: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         print("hatedebias: interrupted. Finished stages are kept.", file=sys.stderr)
         return 130

@@ -48,7 +48,7 @@ class Learner(torch.nn.Module):
     def restore(self, state: Mapping[str, torch.Tensor]) -> None:
         self.load_state_dict({**self.state_dict(), **state})
 
-# %% ../../nbs/experiments/config.ipynb #08bb798e
+# %% ../../nbs/experiments/config.ipynb #87001209
 @dataclass(frozen=True, eq=False)
 class Experiment:
     "`parts` holds each method's class and settings, the strategy first. `overrides` is what the user changed."
@@ -77,10 +77,15 @@ class Experiment:
         return [tuple(stages[: i + 1]) for i in range(len(stages))]
 
     @cached_property
+    def inputs(self) -> str:
+        "A digest of whatever else the methods say that they read."
+        return digest([kind(**options).inputs() for kind, options in self.parts])
+
+    @cached_property
     def key(self) -> str:
         general = asdict(replace(self.settings, model=self.revision))
-        parts = [(kind.name, options, kind(**options).inputs()) for kind, options in self.parts]
-        return digest(self.benchmark.digest, general, parts, self.code)
+        parts = [(kind.name, options) for kind, options in self.parts]
+        return digest(self.benchmark.digest, general, parts, self.code, self.inputs)
 
     def stage_key(self, path: StagePath) -> str:
         return digest(self.key, path)
@@ -99,6 +104,7 @@ class Experiment:
             "overrides": dict(self.overrides),
             "revision": self.revision,
             "code": self.code,
+            "inputs": self.inputs,
         }
 
 # %% ../../nbs/experiments/config.ipynb #10198a82

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['announce', 'train_order', 'output_folder', 'run']
 
-# %% ../../nbs/experiments/run.ipynb #a75fb4c9
+# %% ../../nbs/experiments/run.ipynb #4f1115dc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import torch
 
 from ..data.benchmark import format_order, parse_order
 from .config import Experiment, configure
-from .results import Run
+from .results import Run, data_label
 from .stages import Trainer, record_run
 from .store import Store
 from ..models.devices import choose_device
@@ -22,14 +22,14 @@ from ..support.console import Progress, progress_bar, say
 from ..support.errors import InputError
 from ..training.rows import StagePath
 
-# %% ../../nbs/experiments/run.ipynb #e162ab6f
+# %% ../../nbs/experiments/run.ipynb #fef5d4b9
 def announce(experiment: Experiment, device: torch.device) -> str:
     "What an experiment uses."
     data, changed = (
         experiment.benchmark,
         "".join(f", {k}={v}" for k, v in experiment.overrides.items() if k != "model"),
     )
-    name = "demo (synthetic)" if data.name == "demo" else data.name
+    name = data_label(data.name)
     where = f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else str(device)
     return (
         f"Data     {name}: {len(data.train):,} training rows, {len(experiment.held_out):,} "
@@ -44,6 +44,8 @@ def train_order(
     "Train what the store lacks of one order."
     store, paths = Store(), experiment.paths(order)
     todo = [path for path in paths if not store.stage(experiment.stage_key(path)).is_done()]
+    for path in paths:  # a sweep must not drop the weights of a run that was asked for by itself
+        store.stage(experiment.stage_key(path)).temporary.unlink(missing_ok=True)
     if len(todo) < len(paths) and not quiet:
         say(f"Stored already: {len(paths) - len(todo)} of {len(paths)} stages")
     with progress_bar(quiet or not todo) as report:

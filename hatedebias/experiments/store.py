@@ -38,7 +38,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def store_folder() -> Path:
     return Path(os.environ.get("HATEDEBIAS_RUNS") or "runs").expanduser().absolute()
 
-# %% ../../nbs/experiments/store.ipynb #75cdda80
+# %% ../../nbs/experiments/store.ipynb #f5e47ee7
 @dataclass(frozen=True)
 class StageFolder:
     "One stage's files."
@@ -48,6 +48,11 @@ class StageFolder:
     @property
     def weights(self) -> Path:
         return self.path / "weights.safetensors"
+
+    @property
+    def temporary(self) -> Path:
+        "Exists while a sweep means to delete the weights."
+        return self.path / "temporary"
 
     def record(self) -> dict[str, Any]:
         return read_record(self.path / "stage.json")

@@ -37,7 +37,7 @@ class SplitHead(nn.Module):
     def forward(self, h: Tensor) -> Tensor:
         return self.classify(torch.cat(self.split(self.dropout(h)), dim=-1))
 
-# %% ../../nbs/models/classifier.ipynb #17ca0b75
+# %% ../../nbs/models/classifier.ipynb #48d93efc
 @dataclass(frozen=True)
 class Output:
     "What the model makes of some rows: `h` before any dropout of the head's, and two logits a row."
@@ -65,7 +65,8 @@ class Classifier(nn.Module):
         "The output for any number of rows, without dropout or gradients."
         device, was_training = self.encoder.device, self.training
         h, logits = (torch.empty(len(tokens), size, device=device) for size in (self.encoder.width, 2))
-        batches = list(by_length(tokens.lengths, 2048 if device.type == "cpu" else 32768))
+        budget = 32768 if device.type != "cpu" else 2048 if self.encoder.width < 512 else 1024
+        batches = list(by_length(tokens.lengths, budget))
         self.eval()
         for number, batch in enumerate(batches):
             out, where = self(tokens[batch]), send(batch, device)

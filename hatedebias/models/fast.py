@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['supported', 'Layout', 'dropout', 'whole_layer', 'last_layer', 'embed', 'ActiveRows']
 
-# %% ../../nbs/models/fast.ipynb #bd1620e9
+# %% ../../nbs/models/fast.ipynb #b5330901
 import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
@@ -62,14 +63,12 @@ def dropout(x: Tensor, module: nn.Dropout) -> Tensor:
     mask = torch.from_numpy((bits >= dropped).view(np.uint8)).to(x.dtype).mul_(65536 / (65536 - dropped))
     return x * mask.view(x.shape)
 
-# %% ../../nbs/models/fast.ipynb #66fbb58d
-def _attend(qkv: Tensor, bias: Tensor | None, attention: Any) -> Tensor:
-    "Self-attention over rows × tokens × (query, key and value)."
-    q, k, v = (
-        part.transpose(1, 2) for part in qkv.unflatten(-1, (3, attention.num_attention_heads, -1)).unbind(2)
-    )
+# %% ../../nbs/models/fast.ipynb #a0621bac
+def _attend(qkv: Iterable[Tensor], bias: Tensor | None, attention: Any) -> Tensor:
+    "Self-attention, from a query, a key and a value of rows × tokens × width."
+    q, k, v = (part.unflatten(-1, (attention.num_attention_heads, -1)).transpose(1, 2) for part in qkv)
     rate = attention.dropout.p if attention.training else 0.0
-    if not rate or qkv.device.type != "cpu":
+    if not rate or q.device.type != "cpu":
         mask = None if bias is None else bias[:, None].to(q.dtype)
         return F.scaled_dot_product_attention(q, k, v, mask, dropout_p=rate).transpose(1, 2)
     scores = (q / math.sqrt(q.shape[-1])) @ k.transpose(-1, -2)
@@ -87,13 +86,12 @@ def _finish(layer: Any, x: Tensor, context: Tensor) -> Tensor:
 def whole_layer(layer: Any, x: Tensor, layout: Layout) -> Tensor:
     "One layer's output for every token."
     attention = layer.attention.self
-    parts = (attention.query, attention.key, attention.value)
-    qkv = F.linear(x, torch.cat([p.weight for p in parts]), torch.cat([p.bias for p in parts]))
+    qkv = (attention.query(x), attention.key(x), attention.value(x))
     if layout.longest > 96 and x.device.type == "cpu":
-        texts = qkv.split(layout.lengths.tolist())
-        context = torch.cat([_attend(text[None], None, attention).reshape(len(text), -1) for text in texts])
+        texts = zip(*(part[None].split(layout.lengths.tolist(), dim=1) for part in qkv))
+        context = torch.cat([_attend(text, None, attention)[0].flatten(1) for text in texts])
     else:
-        context = layout.unpad(_attend(layout.pad(qkv), None if layout.even else layout.bias, attention))
+        context = layout.unpad(_attend(map(layout.pad, qkv), None if layout.even else layout.bias, attention))
     return _finish(layer, x, context)
 
 # %% ../../nbs/models/fast.ipynb #82b83ce9
