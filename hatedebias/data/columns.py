@@ -6,7 +6,7 @@
 __all__ = ['MAX_GROUPS', 'printable', 'name_key', 'position', 'column', 'has_column', 'labels', 'groups', 'scores', 'authors',
            'text_codes']
 
-# %% ../../nbs/data/columns.ipynb #f5952699
+# %% ../../nbs/data/columns.ipynb #b1913f20
 import re
 import unicodedata
 from collections import Counter
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..support.console import say
 from ..support.errors import InputError
 from ..support.errors import unknown as unknown_name
 from ..support.options import as_list
@@ -69,12 +70,14 @@ def column(table: pd.DataFrame, name: str) -> pd.Series:
 def has_column(table: pd.DataFrame, name: str) -> bool:
     return name_key(name) in map(name_key, table.columns)
 
-# %% ../../nbs/data/columns.ipynb #2dc2084b
+# %% ../../nbs/data/columns.ipynb #a29b4d74
+_UNKNOWN = ("", "unknown", "n/a", "#n/a", "null", "nan", "?", "-", "–", "—")
 _BINARY = dict.fromkeys(("1", "true", "yes", "y", "t"), 1) | dict.fromkeys(("0", "false", "no", "n", "f"), 0)
 
 
 def _tidy(cell: object) -> str:
-    text = " ".join(unicodedata.normalize("NFC", str(cell)).replace("\u200b", "").split())
+    text = " ".join(unicodedata.normalize("NFKC", str(cell)).replace("\u200b", "").split())
+    text = re.sub(r"^([^.]+)\.$", r"\1", text)
     return re.sub(r"^(-?\d+)[.,]0{1,2}$|^([01])[.,]0+$", r"\1\2", text)
 
 
@@ -83,7 +86,7 @@ def _distinct(series: pd.Series) -> tuple[np.ndarray, list[str]]:
     codes, cells = pd.factorize(_text(series))
     return codes, [_tidy(cell) for cell in cells]
 
-
+# %% ../../nbs/data/columns.ipynb #4ddc9625
 def labels(
     series: pd.Series, positive: Any = None, *, option: str = "positive", strict: bool = True
 ) -> np.ndarray:
@@ -114,11 +117,18 @@ def labels(
         raise InputError(
             f"--{option} names {absent[0]!r}, which is not in column {series.name!r}. It has: {values}."
         )
-    return np.array([(key in chosen) != inverse for key in present], dtype=np.int64)[codes]
+    abusive = np.array([(key in chosen) != inverse for key in present], dtype=bool)
+    if len(set(present)) > 2:
+        if (vague := np.array([key in _UNKNOWN and key not in chosen for key in keys])[codes]).any():
+            raise _fault(series, vague, f"Give the row a label, remove it, or list that value in --{option}.")
+        yes, no = (
+            _listed(sorted({c for c, a in zip(cells, abusive) if a == side})) for side in (True, False)
+        )
+        say(f"Column '{printable(series.name)}'. Abusive: {yes}. Harmless: {no}.")
+    return abusive[codes].astype(np.int64)
 
-# %% ../../nbs/data/columns.ipynb #88f8671e
+# %% ../../nbs/data/columns.ipynb #4903e9dd
 MAX_GROUPS = 1000
-_UNKNOWN = ("", "unknown", "n/a", "#n/a", "null", "nan", "?", "-", "–", "—")
 
 
 def groups(series: pd.Series, unknown: Any = None) -> pd.Series:

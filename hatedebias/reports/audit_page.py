@@ -96,7 +96,7 @@ def _layout(figures: Figures, series: dict[str, list[float | None]]) -> dict[str
         "at": None if figures["threshold"] is None else x(figures["threshold"]),
     }
 
-# %% ../../nbs/reports/audit_page.ipynb #a36b5fee
+# %% ../../nbs/reports/audit_page.ipynb #9381f311
 _GROUPS = """
 <h1>Audit of {{ f.data }}</h1><p class="note">{{ subject(f) }}. Figures are in percent, with 95% intervals.</p>
 <section id="verdict"><h2>{{ f.verdict[0] }}</h2>
@@ -110,7 +110,8 @@ missed. Read every gap beside them: a classifier that flags everything has no ga
 
 {% if f.attributes %}<section id="gaps"><h2>Gaps</h2>
 <p>A gap is the sum of the groups' distances from their joint rate; with two groups, the distance between them.
-Chance is the gap reached by one in twenty of {{ count(f.resamples) }} shuffles of the errors among the rows.</p>
+Chance is the gap reached by one in twenty of {{ count(f.resamples) }} shuffles of the errors among the rows.
+The p-value weighs groups by their rows, so large groups can differ surely while small ones make the sum noisy.</p>
 {{ gaps(f.attributes.items()|list) }}</section>
 <section id="groups"><h2>Groups</h2>
 {% if f.thresholds %}<p>AUCs hold at any threshold. Subgroup AUC is how well scores separate a group's own posts.

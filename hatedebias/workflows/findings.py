@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'measure', 'measure_words', 'verdict', 'check']
 
-# %% ../../nbs/workflows/findings.ipynb #1e89ce8e
+# %% ../../nbs/workflows/findings.ipynb #395bcc03
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import Any
@@ -26,7 +26,7 @@ from hatedebias.evaluation.breakdown import (
 from ..evaluation.groups import evaluate
 from ..evaluation.ranking import threshold_curve
 from ..evaluation.words import gaps_from_counts, summary_from_counts, word_counts
-from .evidence import Evidence, find_warnings
+from .evidence import Evidence, find_warnings, some
 
 # %% ../../nbs/workflows/findings.ipynb #e18cb0c5
 FORMAT = 1
@@ -80,7 +80,7 @@ def measure_words(rows: Evidence, lexicon: Lexicon, show: bool = False) -> dict[
         },
     }
 
-# %% ../../nbs/workflows/findings.ipynb #efed2293
+# %% ../../nbs/workflows/findings.ipynb #04efb86e
 _WORDING = {"fpr": "harmless posts are flagged", "fnr": "abusive posts are missed"}
 
 
@@ -107,12 +107,16 @@ def _findings(figures: Mapping[str, Any]) -> Iterator[str]:
 def verdict(figures: Mapping[str, Any]) -> list[str]:
     "A headline, then a sentence for each finding."
     attributes, words = figures["attributes"], figures.get("words")
-    tests = [found[rate] for found in attributes.values() for rate in RATES if found[rate]["p"] is not None]
+    tested = [
+        (g, r) for found in attributes.values() for r in RATES if found[r]["p"] for g in found["groups"]
+    ]
     if lines := list(_findings(figures)):
         lines.insert(0, "Errors fall unevenly on groups, by more than chance would give.")
-    elif tests:
-        unseen = 100 * max(test["chance_high"] for test in tests)
-        caveat = f"That is not proof of fairness: on these rows chance alone gives gaps of up to {unseen:.1f} points."
+    elif tested:
+        unseen = 100 * max(g[f"{rate}_gap_high"] or 0 for g, rate in tested)
+        caveat = (
+            f"That is not proof of fairness: a group could be {unseen:.1f} points worse off than the rest."
+        )
         lines = ["No gap between groups exceeds chance.", caveat]
     else:
         lines = [
@@ -123,9 +127,7 @@ def verdict(figures: Mapping[str, Any]) -> list[str]:
     for name, found in attributes.items():
         if figures["fped"][name] is None:
             lacking = found["fpr"]["without"]
-            why = (
-                f"{printable(', '.join(lacking))} has no harmless rows" if lacking else "it needs two groups"
-            )
+            why = f"there is no harmless row for {some(lacking)}" if lacking else "it needs two groups"
             lines.append(f"{printable(name)}: the false positive gap is undefined, as {why}.")
     if words and None not in (words["fpr_with"], words["fpr_without"]):
         lines.append(
