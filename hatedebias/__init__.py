@@ -9,7 +9,7 @@ __all__ = []
 import importlib as _importlib
 from typing import Any as _Any
 
-# %% ../nbs/api.ipynb #b6c418a5
+# %% ../nbs/api.ipynb #95acd230
 _PUBLIC = {
     "support.errors": ["InputError", "RunError"],
     "data.benchmark": ["partition"],
@@ -20,6 +20,9 @@ _PUBLIC = {
     "experiments.results": ["Run", "stored_runs"],
     "experiments.run": ["run"],
     "experiments.sweep": ["sweep"],
+    "experiments.check": ["check_method"],
+    "reports.report": ["report"],
+    "workflows.audit": ["audit"],
 }
 __all__ = sorted(name for names in _PUBLIC.values() for name in names)
 

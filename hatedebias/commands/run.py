@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['declare', 'execute']
 
-# %% ../../nbs/commands/run.ipynb #a40bc82f
+# %% ../../nbs/commands/run.ipynb #96edc102
 from argparse import ArgumentParser
 from typing import Any
 
 from .common import add_flags, add_settings, print_json
+from ..data.flags import TABLE_HELP
 
-# %% ../../nbs/commands/run.ipynb #3b59c08c
+# %% ../../nbs/commands/run.ipynb #4fd4cadf
 def declare(parser: ArgumentParser) -> None:
     flags = {
         "order": "initials such as agce, or names with commas (default: every attribute)",
@@ -22,6 +23,7 @@ def declare(parser: ArgumentParser) -> None:
     add_flags(parser, flags)
     parser.add_argument("--json", action="store_true", help="print the metrics as JSON, and nothing else")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
+    add_flags(parser, TABLE_HELP, "your own table")
     add_settings(parser)
 
 

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['declare', 'execute']
 
-# %% ../../nbs/commands/sweep.ipynb #49f02080
+# %% ../../nbs/commands/sweep.ipynb #650721dd
 from argparse import ArgumentParser
 from typing import Any
 
 from .common import add_flags, add_settings
+from ..data.flags import TABLE_HELP
 
-# %% ../../nbs/commands/sweep.ipynb #cee7bd29
+# %% ../../nbs/commands/sweep.ipynb #b0c3f153
 def declare(parser: ArgumentParser) -> None:
     flags = {
         "methods": "methods with commas between them (default: clf+cl)",
@@ -29,6 +30,7 @@ def declare(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--keep-weights", action="store_true", help="keep every stage's weights")
     parser.add_argument("--quiet", action="store_true", help="show no progress")
+    add_flags(parser, TABLE_HELP, "your own table")
     add_settings(parser)
 
 

@@ -73,7 +73,7 @@ def partition(
     dealt = np.lexsort((np.random.default_rng(seed).permutation(len(table)), strata))
     return {name: table.iloc[np.sort(dealt[i :: len(names)])] for i, name in enumerate(names)}
 
-# %% ../../nbs/data/benchmark.ipynb #773ccf45
+# %% ../../nbs/data/benchmark.ipynb #233c9f41
 def _initials(attributes: Sequence[str]) -> dict[str, str]:
     "Each attribute by its initial; empty if two share one."
     initials = {name[0].lower(): name for name in attributes}
@@ -100,5 +100,6 @@ def parse_order(order: str | Sequence[str] | None, attributes: Sequence[str]) ->
 
 
 def format_order(order: Sequence[str], attributes: Sequence[str]) -> str:
-    "The shortest spelling of an order."
-    return "".join(name[0].lower() for name in order) if _initials(attributes) else ",".join(order)
+    "The shortest spelling that `parse_order` reads back."
+    short = "".join(name[0].lower() for name in order)
+    return short if _initials(attributes) and short not in map(str.lower, attributes) else ",".join(order)

@@ -65,7 +65,7 @@ def _parcel(experiment: Experiment) -> bytes:
         experiment = replace(experiment, settings=replace(experiment.settings, model=str(folder.resolve())))
     return cloudpickle.dumps(experiment)
 
-# %% ../../nbs/experiments/engine.ipynb #8cdee9c3
+# %% ../../nbs/experiments/engine.ipynb #06adc09f
 Outcomes = Generator[tuple[Node, str | None], None, None]
 
 
@@ -79,7 +79,8 @@ def _on_cluster(client: Any, ready: list[Node], keep: Callable[[Node], bool], *w
             task = (_on_worker, _parcel(node.experiment), node.path, keep(node), *where)
             running[client.submit(*task, key=f"stage-{uuid.uuid4().hex}")] = node
         try:  # look up now and then: more workers may have joined
-            finished = wait(list(running), timeout=10, return_when="FIRST_COMPLETED").done
+            with client.as_current():
+                finished = wait(list(running), timeout=10, return_when="FIRST_COMPLETED").done
         except TimeoutError:
             continue
         for future in finished:

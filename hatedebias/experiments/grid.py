@@ -19,7 +19,7 @@ from .tree import Job
 from ..support.errors import InputError
 from ..support.options import Range, as_list, coerce
 
-# %% ../../nbs/experiments/grid.ipynb #d521e7b2
+# %% ../../nbs/experiments/grid.ipynb #3a2dc4f0
 def list_orders(orders: Any, lengths: Any, attributes: Sequence[str]) -> list[tuple[str, ...]]:
     "The distinct orders that `orders` and `lengths` stand for."
     allowed = Annotated[int, Range(1, len(attributes))]
@@ -31,9 +31,13 @@ def list_orders(orders: Any, lengths: Any, attributes: Sequence[str]) -> list[tu
                 f"orders=all means {count:,} orders here. List the orders, or set shorter lengths."
             )
         return [order for size in sizes for order in permutations(attributes, size)]
-    listed = orders.split(";") if isinstance(orders, str) and ";" in orders else as_list(orders)
-    if isinstance(orders, str) and all(name.lower() in map(str.lower, attributes) for name in listed):
-        listed = listed if ";" in orders else [orders]
+    listed, names = as_list(orders), [name.lower() for name in attributes]
+    if isinstance(orders, str) and ";" in orders:
+        listed = orders.split(";")
+    elif listed and all(str(item).lower() in names for item in listed):
+        listed = [listed]
+    else:  # among orders of initials, `age` is age, gender, ethnicity
+        listed = [list(item) if str(item).lower() in names else item for item in listed]
     parsed = [parse_order(order, attributes) for order in listed if order]
     return list(dict.fromkeys(order[:size] for order in parsed for size in sizes or [len(order)]))
 

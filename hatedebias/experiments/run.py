@@ -5,14 +5,14 @@
 # %% auto #0
 __all__ = ['announce', 'train_order', 'output_folder', 'run']
 
-# %% ../../nbs/experiments/run.ipynb #4f1115dc
+# %% ../../nbs/experiments/run.ipynb #955de541
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ..data.benchmark import format_order, parse_order
+from ..data.benchmark import parse_order
 from .config import Experiment, configure
 from .results import Run, data_label
 from .stages import Trainer, record_run
@@ -73,7 +73,7 @@ def output_folder(out: str | Path | None) -> Path | None:
         ) from error
     return folder
 
-# %% ../../nbs/experiments/run.ipynb #b3078d44
+# %% ../../nbs/experiments/run.ipynb #059e4797
 def run(
     order: str | Sequence[str] | None = None,
     method: str = "clf+cl",
@@ -94,8 +94,7 @@ def run(
     attributes = parse_order(order, experiment.benchmark.attributes)
     folder = output_folder(out)
     if not quiet:
-        spelling = format_order(attributes, experiment.benchmark.attributes)
-        say(f"Method   {experiment.method}, order {spelling}\n{announce(experiment, where)}")
+        say(f"Method   {experiment.method}\nOrder    {', '.join(attributes)}\n{announce(experiment, where)}")
     result = train_order(experiment, attributes, where, quiet)
     for place in filter(None, (result.folder, folder)):
         result.save(place)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['atomic', 'write_json', 'digest', 'file_digest', 'cache_folder']
 
-# %% ../../nbs/support/files.ipynb #fe66b5b0
+# %% ../../nbs/support/files.ipynb #96e0a813
 import hashlib
 import json
 import os
@@ -13,8 +13,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-
-from platformdirs import user_cache_path
 
 from .errors import RunError
 
@@ -41,7 +39,7 @@ def write_json(path: Path, value: object) -> None:
     with atomic(path) as partial:
         partial.write_text(json.dumps(value, indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
-# %% ../../nbs/support/files.ipynb #2dac2b2d
+# %% ../../nbs/support/files.ipynb #38248d32
 def digest(*parts: object) -> str:
     "A short name for JSON-like `parts`, the same on every machine."
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
@@ -55,4 +53,6 @@ def file_digest(path: Path) -> str:
 
 def cache_folder() -> Path:
     "`HATEDEBIAS_CACHE`, or the platform's cache folder."
+    from platformdirs import user_cache_path
+
     return Path(os.environ.get("HATEDEBIAS_CACHE") or user_cache_path("hatedebias")).expanduser()

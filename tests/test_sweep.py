@@ -1,0 +1,162 @@
+"""Sweeps, with real worker processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import psutil
+import pytest
+import torch
+from distributed import LocalCluster
+
+from hatedebias import InputError, Method, RunError, run, stored_runs, sweep
+from hatedebias.data.catalog import open_data
+from hatedebias.experiments.cluster import cores
+from hatedebias.experiments.trial import trial
+
+
+@pytest.fixture
+def tiny(small):
+    demo = open_data("demo")
+    train = demo.train.groupby("attribute").head(48).reset_index(drop=True)
+    return small | {"data": replace(demo, train=train, held_out={"test": demo.held_out["test"][:200]})}
+
+
+@pytest.fixture
+def as_a_worker():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(1, cores() // 2))
+    yield
+    torch.set_num_threads(threads)
+
+
+def weights(folder):
+    return list(folder.glob("runs/stages/*/weights.*"))
+
+
+def test_workers_survive_a_kill_and_a_failure_and_match_straight_runs(tiny, tmp_path, as_a_worker):
+    log, killed, mended = (str(tmp_path / name) for name in ("log", "killed", "mended"))
+
+    class Eventful(Method, name="test-eventful"):  # defined here, so the workers cannot import it
+        def begin(self, model, stage, rows):
+            self.where = "".join(step[0][0] for step in stage.path)
+            with open(log, "a") as file:  # noqa: PTH123
+                file.write(f"{self.where}\n")
+            if self.where == "ca" and not os.access(mended, os.F_OK):
+                raise KeyError("planted")
+
+        def after_step(self, model, batch):
+            if self.where == "ag" and not os.access(killed, os.F_OK):
+                os.close(os.open(killed, os.O_CREAT))
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    method, orders = "clf+cl+test-eventful", "agc,age,ace,cag"
+    with pytest.raises(
+        RunError, match=r"(?s)1 stage\(s\) failed; 3 of 4 runs.*country > age: KeyError: 'planted'"
+    ):
+        sweep(method, orders, workers=2, **tiny)
+    assert sorted((tmp_path / "log").read_text().split()) == [
+        "a",
+        "ac",
+        "ace",
+        "ag",
+        "ag",
+        "agc",
+        "age",
+        "c",
+        "ca",
+    ]
+    assert len(weights(tmp_path)) == 1  # the failed stage's parent
+    (tmp_path / "mended").touch()
+    result = sweep(method, orders, workers=0, **tiny)
+    assert (tmp_path / "log").read_text().split()[9:] == ["ca", "cag"] and not weights(tmp_path)
+    for shared in result.runs:
+        np.testing.assert_array_equal(shared.scores, trial("clf+cl", shared.order, **tiny).scores)
+
+
+def test_an_existing_scheduler(tiny, tmp_path):
+    private = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "protocol": "tcp://",
+        "processes": False,
+    }
+    with LocalCluster(n_workers=1, threads_per_worker=2, **private) as cluster:
+        result = sweep("finetune", "ag,ga", scheduler=cluster.scheduler_address, **tiny | {"preset": "auto"})
+        assert cluster.scheduler.n_tasks >= 4 and len(cluster.workers) == 1
+    assert [(r.order, r.config["preset"]) for r in result.runs] == [("ag", "quick"), ("ga", "quick")]
+
+
+def test_ctrl_c_leaves_no_worker_even_from_an_unguarded_script(small, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import pathlib, time, hatedebias\n"
+        "class Slow(hatedebias.Method, name='slow'):\n"
+        "    def begin(self, model, stage, rows): pathlib.Path('begun').touch(); time.sleep(300)\n"
+        f"hatedebias.sweep('slow', 'ag,ga', workers=1, **{small})\n"
+    )
+    with subprocess.Popen([sys.executable, "script.py"], start_new_session=True) as process:
+        while not (tmp_path / "begun").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        family = psutil.Process(process.pid).children(recursive=True)
+        listening = [
+            c
+            for p in (psutil.Process(process.pid), *family)
+            for c in p.net_connections()
+            if c.status == "LISTEN"
+        ]
+        os.killpg(process.pid, signal.SIGINT)
+    assert family and {c.laddr.ip for c in listening} == {"127.0.0.1"}
+    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(family, timeout=10)[1])
+
+
+def test_all_orders_and_lengths_take_64_stages(tiny, tmp_path):
+    result = sweep("finetune", "all", lengths="2,3,4", workers=0, **tiny)
+    assert (len(result.runs), len(list(tmp_path.glob("runs/stages/*"))), weights(tmp_path)) == (60, 64, [])
+    assert result.table["runs"].tolist() == [12, 24, 24]
+
+
+def test_a_sweep_keeps_a_runs_weights_and_remakes_dropped_ones(tiny, tmp_path):
+    run("ag", **tiny)
+    sweep(orders="agc,ca", workers=0, **tiny)
+    assert len(weights(tmp_path)) == 2
+    np.testing.assert_array_equal(
+        sweep(orders="cag", **tiny).runs[0].scores, trial("clf+cl", "cag", **tiny).scores
+    )
+    assert len(weights(tmp_path)) == 2
+
+
+def test_a_dry_run_trains_nothing(cli, small, tmp_path):
+    status, out, _ = cli(
+        "sweep", "--dry-run", methods="clf+cl,finetune", seeds="0,1", sigma="0.05,0.1", **small
+    )
+    assert status == 0 and "To train: 384 stages" in out and "minutes" in out and "MB" in out
+    assert not (tmp_path / "runs").exists()
+
+
+def test_notebooks_are_written_without_training(tiny, tmp_path):
+    sweep(orders="ag", notebooks="pages", **tiny)
+    (page,) = (tmp_path / "pages").iterdir()
+    assert f"{100 * stored_runs()[0].metrics['f1_macro']:.2f}" in str(json.loads(page.read_text())["cells"])
+    assert len(stored_runs()) == 1 and not weights(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "arguments, message",
+    [
+        ({"gamma": "0.1,7"}, "gamma must"),
+        ({"orders": "ag,aa"}, "repeats"),
+        ({"workers": -1}, "workers must"),
+        ({"methods": ""}, "methods is empty"),
+        ({"workers": 2, "scheduler": "x"}, "not both"),
+    ],
+)
+def test_every_point_is_checked_first(tiny, tmp_path, arguments, message):
+    with pytest.raises(InputError, match=message):
+        sweep(**tiny | arguments)
+    assert not (tmp_path / "runs").exists()
