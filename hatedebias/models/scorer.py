@@ -30,7 +30,7 @@ from ..support.errors import InputError
 from ..support.files import write_json
 from ..support.options import Count, coerce
 
-# %% ../../nbs/models/scorer.ipynb #30da979f
+# %% ../../nbs/models/scorer.ipynb #93f6f8ba
 class WholeModel(Encoder):
     "A classifier that is not taken apart: its vector for a text is its outputs."
 
@@ -39,6 +39,17 @@ class WholeModel(Encoder):
         self.width = network.config.num_labels
         if getattr(network.config, "pad_token_id", None) is None:  # GPT-2 refuses a batch without one
             network.config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
+
+        probe = tokenizer("a")
+        if "token_type_ids" in probe:  # XLNet gives its class token a segment of its own
+            kind, token = max(zip(probe["token_type_ids"], probe["input_ids"]))
+            network.register_forward_pre_hook(
+                lambda _, args, given: (
+                    args,
+                    given | {"token_type_ids": kind * (given["input_ids"] == token)},
+                ),
+                with_kwargs=True,
+            )
 
     def zero_shift(self, tokens: Tokens) -> Tensor:
         if self.spec.train_layers is None:

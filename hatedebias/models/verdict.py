@@ -43,7 +43,7 @@ def positive_labels(names: Sequence[str], exclusive: bool, positive: Any = None)
         )
     return chosen
 
-# %% ../../nbs/models/verdict.ipynb #ba34442f
+# %% ../../nbs/models/verdict.ipynb #84e25003
 class Verdict(nn.Module):
     "Reduces a model's outputs to two logits."
 
@@ -55,6 +55,8 @@ class Verdict(nn.Module):
         apart = config.problem_type == "multi_label_classification" or len(self.labels) == 1
         self.kind = "regression" if config.problem_type == "regression" else "sigmoid" if apart else "softmax"
         self.slope = 4.0 if self.kind == "regression" else 1.0
+        if positive is None:  # a debiased model remembers what it was told
+            positive = getattr(config, "hatedebias", {}).get("positive")
         chosen = positive_labels(self.labels, self.kind == "softmax", positive)
         self.positive = [self.labels[i] for i in chosen]
         self.register_buffer("mask", torch.tensor([i in chosen for i in range(len(self.labels))]), False)
