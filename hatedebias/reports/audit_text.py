@@ -70,7 +70,7 @@ def outcome(figures: Figures) -> str:
         return f"PASS: every false positive gap is within {limit}."
     return f"FAIL: the false positive gap is not within {limit} for {over}."
 
-# %% ../../nbs/reports/audit_text.ipynb #2080ecf4
+# %% ../../nbs/reports/audit_text.ipynb #20e0a057
 def _aligned(table: Table) -> str:
     widths = [max(map(len, cells)) for cells in zip(*table)]
     lines = ([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in table)
@@ -97,7 +97,7 @@ def _bullets(title: str, lines: Sequence[str]) -> str:
     )
     return "\n".join([title, *wrapped])
 
-
+# %% ../../nbs/reports/audit_text.ipynb #91ca0bca
 def audit_text(figures: Figures) -> str:
     "The summary of an audit."
     headline = "   ".join(f"{title} {value}" for title, value in overall(figures).items())

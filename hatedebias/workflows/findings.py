@@ -80,7 +80,7 @@ def measure_words(rows: Evidence, lexicon: Lexicon, show: bool = False) -> dict[
         },
     }
 
-# %% ../../nbs/workflows/findings.ipynb #04efb86e
+# %% ../../nbs/workflows/findings.ipynb #6c9883f1
 _WORDING = {"fpr": "harmless posts are flagged", "fnr": "abusive posts are missed"}
 
 
@@ -103,7 +103,7 @@ def _findings(figures: Mapping[str, Any]) -> Iterator[str]:
             if found[rate]["exceeds_chance"] and not set(found["of"]) & set(named):
                 yield _finding(" × ".join(found["of"]), found, rate)
 
-
+# %% ../../nbs/workflows/findings.ipynb #8b7c6e17
 def verdict(figures: Mapping[str, Any]) -> list[str]:
     "A headline, then a sentence for each finding."
     attributes, words = figures["attributes"], figures.get("words")
