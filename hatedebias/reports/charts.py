@@ -40,7 +40,7 @@ def _cells(measured: Measured) -> pd.DataFrame:
 def _title(figure: Plot, measured: Measured) -> None:
     figure.suptitle(textwrap.fill(as_plain(measured.setup.title), 110), fontsize=9)
 
-# %% ../../nbs/reports/charts.ipynb #52007c0b
+# %% ../../nbs/reports/charts.ipynb #9e19f5cf
 def tradeoff(measured: Measured) -> Plot | None:
     "Mean macro-F1 against mean AAB. The legend gives each method's overall FPR."
     if (cells := _cells(measured)).empty:
@@ -49,21 +49,25 @@ def tradeoff(measured: Measured) -> Plot | None:
     with plot(9, max(4.2, 1 + 0.2 * len(cells))) as (figure, axes):
         colours = dict(zip(strategy.unique(), sns.color_palette("colorblind", strategy.nunique())))
         front = pareto_front(y, x)
-        handles = axes.step(
-            x[front], y[front], where="post", color="0.35", ls="--", label="Pareto front", zorder=1
+        look = {"s": 190, "alpha": 0.75, "edgecolor": np.where(front, "black", "white"), "linewidth": 1.5}
+        sns.scatterplot(x=x, y=y, hue=strategy, palette=colours, legend=False, ax=axes, **look)
+        axes.margins(0.08)
+        axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
+        edge = (
+            [x[front].min(), *x[front], axes.get_xlim()[1]],
+            [axes.get_ylim()[0], *y[front], y[front].max()],
         )
-        sns.scatterplot(x=x, y=y, hue=strategy, palette=colours, s=190, alpha=0.75, legend=False, ax=axes)
+        handles = axes.step(*edge, where="post", color="0.35", ls="--", label="Pareto front", zorder=0.9)
         for i, cell in cells.iterrows():
             axes.text(x[i], y[i], str(i + 1), ha="center", va="center", fontsize=8)
             label = f"{i + 1}  {cell['name']}, FPR {cell['fpr']:.1%}"
             handles.append(Line2D([], [], marker="o", ls="", color=colours[strategy[i]], label=label))
         axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
         axes.set(xlabel="AAB (points; lower is better)", ylabel="macro-F1 (%)")
-        axes.margins(0.08)
         _title(figure, measured)
     return figure
 
-# %% ../../nbs/reports/charts.ipynb #2c5ab52f
+# %% ../../nbs/reports/charts.ipynb #cbd3b7ac
 def _sequential(measured: Measured) -> tuple[pd.DataFrame, list[str]]:
     "The runs of two or more stages under their shown names, and those names by rising AAB."
     cells, runs = _cells(measured), measured.main
@@ -79,15 +83,16 @@ def forgetting(measured: Measured) -> Plot | None:
     if runs.empty:
         return None
     stages = measured.stages.join(runs[["name", "order"]], on="run", how="inner")
-    by_order = stages.groupby(["name", "stage", "order"])[["bc", "aab", "fpr"]].mean()
+    by_order = stages.groupby(["name", "stage", "order"])[["bc", "aab", "fpr", "f1_macro"]].mean()
     means = 100 * by_order.groupby(["name", "stage"]).mean()
     reach = max(means["bc"].abs().max(), 0.5)
     panels = {
-        "bc": ("Bias change so far (points)", {"cmap": "vlag", "vmin": -reach, "vmax": reach}),
+        "bc": ("BC so far (points)", {"cmap": "vlag", "vmin": -reach, "vmax": reach}),
         "aab": ("AAB (points)", {"cmap": "rocket_r", "vmin": 0}),
         "fpr": ("Overall FPR (%)", {"cmap": "Greys", "vmin": 0}),
+        "f1_macro": ("Macro-F1 (%)", {"cmap": "Blues", "vmin": 50, "vmax": 100}),
     }
-    with plot(9, 1.3 + 0.3 * len(names), ncols=3, sharey=True) as (figure, grid):
+    with plot(10.5, 1.3 + 0.3 * len(names), ncols=4, sharey=True) as (figure, grid):
         for axes, (column, (title, look)) in zip(grid, panels.items()):
             table = means[column].unstack().loc[names].dropna(axis=1, how="all")
             sns.heatmap(table, annot=True, fmt="z.1f", cbar=False, yticklabels=True, ax=axes, **look)

@@ -78,17 +78,17 @@ def _against(
     matched = {"f1_macro": mean("matched_f1"), "fpr": fpr, "aab": mean("matched_aab")}
     return head | paired, head | matched | change("aab", "matched_aab")
 
-# %% ../../nbs/reports/comparison.ipynb #ec337d16
+# %% ../../nbs/reports/comparison.ipynb #a07c53ae
 def _gaps(measured: Measured, panel: Panel, drawn: dict[int, Drawn]) -> list[dict[str, Any]]:
     rows = []
     for method, runs in measured.main.reset_index(names="run").groupby("method"):
-        cell = summarise(measured, runs, ["method"], ["fpr", *measured.gaps]).iloc[0]
+        cell = summarise(measured, runs, ["method"], ["f1_macro", "fpr", *measured.gaps]).iloc[0]
         for attribute, groups in panel.names.items():
             chance, beyond = _by_seed(drawn, f"chance_{attribute}", runs).mean(0)
             signed = _by_seed(drawn, f"signed_{attribute}", runs)
             for i, group in enumerate(groups[:1] if len(groups) == 2 else groups):
                 row = {"method": method, "attribute": attribute, "group": group}
-                row |= cell[["seeds", "runs", "expected_runs", "complete", "fpr"]].to_dict()
+                row |= cell[["seeds", "runs", "expected_runs", "complete", "f1_macro", "fpr"]].to_dict()
                 row |= {"fped": cell[f"gap_{attribute}"], "chance": chance, "beyond_chance": beyond}
                 rows.append(row | _interval("signed", signed[:, i], panel))
     return rows

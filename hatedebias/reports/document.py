@@ -87,7 +87,7 @@ class Report:
                     parts.append(f"{caption}\n{cells.to_string(index=False)}")
         return "\n\n".join([*parts, *map(as_plain, self.notes)])
 
-# %% ../../nbs/reports/document.ipynb #df6ab806
+# %% ../../nbs/reports/document.ipynb #f6287d64
 def _blocks(
     report: Report, name: str, setup: int | None, escape: Callable[[str], str]
 ) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -119,7 +119,11 @@ def _markdown(report: Report, names: Sequence[str], images: bool) -> str:
         blocks = (block for name in names for block in _blocks(report, name, setup, as_markdown))
         return [f"{caption}\n\n{to_markdown(cells)}" for caption, cells in blocks]
 
-    parts = ["# Comparison of methods", "All figures are in percent."] if images else []
+    parts = (
+        ["# Comparison of methods", "Everything but counts, settings and p-values is in percent."]
+        if images
+        else []
+    )
     parts += [f"- {as_markdown(note)}" for note in report.notes]
     for number, title in report.setups.items():
         parts.append(f"## Setup {number}: {as_markdown(title)}")

@@ -45,8 +45,9 @@ def to_csv(table: pd.DataFrame) -> str:
 
     return table.astype(object).map(guard).to_csv(index=False, lineterminator="\n")
 
-# %% ../../nbs/reports/formats.ipynb #c07d1158
+# %% ../../nbs/reports/formats.ipynb #6f394e9a
 _FIGURES = HEADINGS | {
+    "f1_macro_against": "Its macro-F1",
     "aab_against": "Its AAB",
     "fpr_against": "Its FPR",
     "fped": "Gap",
@@ -75,7 +76,7 @@ def _cell(row: Mapping[str, Any], column: str, escape: Callable[[str], str]) -> 
             else f"{value}, incomplete"
         )
     if column in ("p", "p_holm"):
-        return f"{value:.3f}" if value >= 0.001 else f"{value:.1e}"
+        return f"{value:.3f}" if value >= 0.001 else f"{value:.1e}" if value >= 1e-9 else escape("<1e-09")
     if not is_figure:
         return escape(str(value))
     text = f"{100 * value:z.2f}"
@@ -97,21 +98,22 @@ def printed(table: pd.DataFrame, escape: Callable[[str], str] = as_plain) -> pd.
             lines.append(["(paper)", *(_cell(paper, column, escape) for column in columns[1:])])
     return pd.DataFrame(lines, columns=[escape(_heading(column)) for column in columns])
 
-# %% ../../nbs/reports/formats.ipynb #3b9fd49a
+# %% ../../nbs/reports/formats.ipynb #d21aa710
 def printed_by_order(table: pd.DataFrame, escape: Callable[[str], str] = as_plain) -> list[pd.DataFrame]:
     "Table A5 as blocks of strings, with orders down and methods across."
 
     def cell(row: Mapping[str, Any]) -> str:
         paper = f", paper {100 * row['paper_bc']:.2f}" if pd.notna(row.get("paper_bc")) else ""
         mark = "" if row["complete"] else ", incomplete"
-        return f"{_cell(row, 'bc', escape)} (FPR {_cell(row, 'fpr', escape)}){paper}{mark}"
+        bc, f1, fpr = (_cell(row, name, escape) for name in ("bc", "f1_macro", "fpr"))
+        return f"{bc} (F1 {f1}, FPR {fpr}){paper}{mark}"
 
     cells = table.assign(cell=[cell(row) for row in table.to_dict("records")])
     wide = cells.pivot(index="order", columns="method", values="cell").fillna("not run")
     wide = wide.rename(index=escape, columns=escape).rename_axis(index="Order", columns=None)
-    return [wide.iloc[:, i : i + 4].reset_index(allow_duplicates=True) for i in range(0, wide.shape[1], 4)]
+    return [wide.iloc[:, i : i + 3].reset_index(allow_duplicates=True) for i in range(0, wide.shape[1], 3)]
 
-# %% ../../nbs/reports/formats.ipynb #f81f746f
+# %% ../../nbs/reports/formats.ipynb #d969d4e6
 _SHRINK = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 
 
@@ -121,9 +123,9 @@ def to_markdown(cells: pd.DataFrame) -> str:
 
 
 def to_latex(cells: pd.DataFrame, caption: str) -> str:
-    floats = []
-    for start in range(0, len(cells), 52):
-        rows = [list(cells.columns), *cells.iloc[start : start + 52].to_numpy().tolist()]
+    floats, line = [], pd.Series(range(len(cells)), cells.index)
+    for start, part in cells.groupby((line - (cells.iloc[:, 0] == "(paper)")) // 54):
+        rows = [list(cells.columns), *part.to_numpy().tolist()]
         head, *body = (" & ".join(row) + r" \\" for row in rows)
         tabular = [
             rf"\begin{{tabular}}{{l{'r' * (cells.shape[1] - 1)}}}",

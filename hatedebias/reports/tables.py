@@ -74,7 +74,7 @@ def table_a1(measured: Measured) -> pd.DataFrame:
     ours = _by_method(measured, measured.main[measured.main["method"].isin(ablated)])
     return _beside(measured, ours, _full(measured, published("a1")), ["method"])
 
-# %% ../../nbs/reports/tables.ipynb #0da55e8d
+# %% ../../nbs/reports/tables.ipynb #3446c7db
 def _sequences(runs: pd.DataFrame, shortest: int = 1) -> pd.DataFrame:
     return runs[~runs["joint"] & ~runs["grid"] & (runs["length"] >= shortest)].sort_values(
         ["method", "order"]
@@ -100,7 +100,7 @@ def table_a2(measured: Measured, method: str) -> pd.DataFrame:
 
 
 def table_a5(measured: Measured) -> pd.DataFrame:
-    ours = summarise(measured, _sequences(measured.main, 2), ["method", "order"], ["fpr", "bc"])
+    ours = summarise(measured, _sequences(measured.main, 2), ["method", "order"], ["f1_macro", "fpr", "bc"])
     return _beside(measured, ours, published("a5").melt("order", None, "method", "bc"), ["method", "order"])
 
 # %% ../../nbs/reports/tables.ipynb #ccca5dbe
@@ -125,7 +125,7 @@ def table_a4(measured: Measured) -> pd.DataFrame:
     paper = _full(measured, published("a4").assign(method="clf+cl"))
     return _beside(measured, ours, paper, ["method", *WEIGHTS])
 
-# %% ../../nbs/reports/tables.ipynb #7b1c2e85
+# %% ../../nbs/reports/tables.ipynb #a9ac54b6
 def table_a6(measured: Measured, reference: str) -> pd.DataFrame:
     runs, paper, rows = measured.whole[~measured.whole["joint"]], published("a6"), []
     ours = [(reference, other) for other in _sequences(runs)["method"].unique() if other != reference]
@@ -133,10 +133,12 @@ def table_a6(measured: Measured, reference: str) -> pd.DataFrame:
     for method, against in dict.fromkeys([*theirs, *ours]):
         first, second = (runs[runs["method"] == name] for name in (method, against))
         pairs = first.merge(
-            second[["order", "seed", "fpr", "aab"]], on=["order", "seed"], suffixes=("", "_against")
+            second[["order", "seed", "f1_macro", "fpr", "aab"]],
+            on=["order", "seed"],
+            suffixes=("", "_against"),
         )
         if len(pairs):
-            columns = ["aab", "fpr", "aab_against", "fpr_against"]
+            columns = [name + side for side in ("", "_against") for name in ("f1_macro", "fpr", "aab")]
             cell = summarise(measured, pairs.assign(against=against), ["method", "against"], columns)
             orders = pairs.groupby("order")[columns].mean(skipna=False)
             p = wilcoxon_over_orders(orders["aab"], orders["aab_against"])
