@@ -2,8 +2,11 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Tests run a process for each core, so each gets one thread.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false
+# The first page as Markdown, its links pointing into nbs/.
+README := .venv/bin/jupyter nbconvert --to markdown --stdout --log-level ERROR nbs/index.ipynb \
+	| sed -E 's,\]\(([a-z_/]+\.(ipynb|png))\),](nbs/\1),g'
 
-.PHONY: demo test setup lab export fresh lint docs readme bench quarto
+.PHONY: demo test setup lab export fresh lint docs bench quarto
 
 demo: setup  ## run.ipynb on the synthetic corpus
 	mkdir -p runs/notebooks
@@ -23,16 +26,18 @@ setup: .venv/.installed  ## create .venv with the tested versions
 lab: setup
 	.venv/bin/jupyter lab
 
-export: setup  ## write hatedebias/ from nbs/; modules that no notebook exports are deleted
+export: setup  ## write hatedebias/ and README.md from nbs/; modules that no notebook exports are deleted
 	.venv/bin/ruff format --quiet .
 	.venv/bin/nbdev-clean
 	find hatedebias -name '*.py' -delete
 	.venv/bin/nbdev-export
+	$(README) > README.md
 
-fresh: setup  ## fail if hatedebias/ is not what nbs/ exports
+fresh: setup  ## fail if hatedebias/ or README.md is not what nbs/ exports
 	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R nbs pyproject.toml _quarto.yml "$$copy" \
 	&& (cd "$$copy" && nbdev-export) && diff -r -x __pycache__ -x _modidx.py "$$copy/hatedebias" hatedebias \
-	|| { echo "hatedebias/ is stale: run 'make export'." >&2; exit 1; }
+	&& $(README) | diff - README.md \
+	|| { echo "The export is stale: run 'make export'." >&2; exit 1; }
 
 lint: setup
 	.venv/bin/ruff check .
@@ -42,9 +47,6 @@ lint: setup
 docs: setup quarto  ## build the site in _docs/
 	.venv/bin/nbdev-docs
 	.venv/bin/python tests/check_links.py _docs
-
-readme: setup quarto  ## write README.md from nbs/index.ipynb
-	.venv/bin/nbdev-readme
 
 quarto:
 	@command -v quarto >/dev/null || { echo "This needs Quarto on the PATH: https://quarto.org/docs/get-started/ \

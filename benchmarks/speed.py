@@ -193,7 +193,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", default="hatedebias")
     options = parser.parse_args()
-    multiprocessing.set_forkserver_preload(["benchmarks.speed", "transformers.models.bert.modeling_bert"])
+    multiprocessing.set_forkserver_preload(["benchmarks.baseline", "transformers.models.bert.modeling_bert"])
     print(f"{choose_device()}, {torch.get_num_threads()} threads, torch {torch.__version__}", flush=True)
     results = [
         row for name in options.cases.split(",") for row in measure(name, options.rounds, options.data)

@@ -9,7 +9,7 @@ __all__ = []
 import importlib as _importlib
 from typing import Any as _Any
 
-# %% ../nbs/api.ipynb #95acd230
+# %% ../nbs/api.ipynb #a8c12e27
 _PUBLIC = {
     "support.errors": ["InputError", "RunError"],
     "data.benchmark": ["partition"],
@@ -23,6 +23,10 @@ _PUBLIC = {
     "experiments.check": ["check_method"],
     "reports.report": ["report"],
     "workflows.audit": ["audit"],
+    "workflows.debias": ["debias"],
+    "workflows.predict": ["predict"],
+    "workflows.export": ["export"],
+    "experiments.idxcb": ["run_idxcb"],
 }
 __all__ = sorted(name for names in _PUBLIC.values() for name in names)
 

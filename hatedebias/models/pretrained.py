@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['revision_of', 'quietly', 'load_tokenizer', 'load_network']
 
-# %% ../../nbs/models/pretrained.ipynb #f9f08bb7
+# %% ../../nbs/models/pretrained.ipynb #d1b8af6c
 import string
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,10 +15,11 @@ from typing import Any
 
 import torch
 
+from ..support.console import say
 from ..support.errors import InputError
 from ..support.files import digest, file_digest
 
-# %% ../../nbs/models/pretrained.ipynb #2d5ba96e
+# %% ../../nbs/models/pretrained.ipynb #8d4ca6fc
 def _config_file(model: str) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         if not (folder / "config.json").is_file():
@@ -29,13 +30,15 @@ def _config_file(model: str) -> Path:
     with suppress(OSError, ValueError):
         return Path(hf_hub_download(model, "config.json", local_files_only=True))
     try:
-        return Path(hf_hub_download(model, "config.json"))
+        config = Path(hf_hub_download(model, "config.json"))
     except Exception as error:  # the Hub client raises its HTTP library's errors as well as its own
         raise InputError(
             f"The model {model!r} is not a folder and could not be fetched from the Hugging Face Hub "
             f"({type(error).__name__}). Give a Hub name such as google/bert_uncased_L-2_H-128_A-2, a folder "
             "written by save_pretrained, or `demo`, which needs no download."
         ) from error
+    say(f"Downloading {model} from the Hugging Face Hub")
+    return config
 
 
 def revision_of(model: str) -> str:

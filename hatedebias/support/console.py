@@ -36,7 +36,7 @@ def say(message: str) -> None:
     tqdm.write(message, file=_stream())
     _stream().flush()
 
-# %% ../../nbs/support/console.ipynb #8243ce68
+# %% ../../nbs/support/console.ipynb #cceef197
 Progress = Callable[[float, str], None]
 
 
@@ -50,7 +50,7 @@ def progress_bar(quiet: bool = False) -> Iterator[Progress]:
     live = _stream().isatty() or ("ipykernel" in sys.modules and not under_papermill())
     layout = "{desc} {percentage:3.0f}%|{bar:20}| {elapsed} gone, {remaining} left"
     pace = {"mininterval": 0.2 if live else 10, "miniters": 0, "smoothing": 0}
-    with tqdm(total=1.0, file=_stream(), bar_format=layout, disable=quiet, **pace) as bar:
+    with tqdm(desc="Starting", total=1.0, file=_stream(), bar_format=layout, disable=quiet, **pace) as bar:
 
         def report(done: float, label: str) -> None:
             bar.set_description_str(label, refresh=False)

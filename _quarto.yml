@@ -1,0 +1,189 @@
+project:
+  type: website
+  output-dir: _docs
+
+format:
+  html:
+    theme: default  # with MathML, the site loads nothing from outside
+    html-math-method: mathml
+    css: styles.css
+    toc: true
+    grid:
+      body-width: 960px
+    code-overflow: scroll
+
+website:
+  title: hatedebias
+  page-navigation: true
+  search: true
+  navbar:
+    background: dark
+  sidebar:
+    style: docked
+    collapse-level: 1
+    contents:
+      - index.ipynb
+      - section: Guides
+        contents:
+          - guides/first_experiment.ipynb
+          - guides/compare_methods.ipynb
+          - guides/add_a_method.ipynb
+          - guides/own_benchmark.ipynb
+          - guides/gpus_and_clusters.ipynb
+      - section: Results
+        contents:
+          - results/hatedebias.ipynb
+      - section: Strategies
+        contents:
+          - strategies/finetune.ipynb
+          - strategies/mtl.ipynb
+          - strategies/er.ipynb
+          - strategies/clf.ipynb
+          - strategies/idbr.ipynb
+          - strategies/repina.ipynb
+          - strategies/ird.ipynb
+          - strategies/tkd.ipynb
+      - section: Debiasers
+        contents:
+          - debiasers/fgm.ipynb
+          - debiasers/pgd.ipynb
+          - debiasers/atc.ipynb
+          - debiasers/cl.ipynb
+          - debiasers/mindiff.ipynb
+          - debiasers/fpr_gap.ipynb
+          - debiasers/anchor.ipynb
+      - section: ID-XCB
+        contents:
+          - idxcb/vanilla.ipynb
+          - idxcb/views.ipynb
+          - idxcb/rates.ipynb
+          - idxcb/constraint.ipynb
+          - idxcb/fc.ipynb
+          - idxcb/de.ipynb
+      - section: Reference
+        contents:
+          - api.ipynb
+          - cli.ipynb
+          - commands/run.ipynb
+          - commands/sweep.ipynb
+          - commands/report.ipynb
+          - commands/idxcb.ipynb
+          - commands/audit.ipynb
+          - commands/debias.ipynb
+          - commands/predict.ipynb
+          - commands/export.ipynb
+          - commands/common.ipynb
+          - ethics.ipynb
+          - contributing.ipynb
+      - section: How it works
+        contents:
+          - section: Data
+            contents:
+              - data/benchmark.ipynb
+              - data/sources.ipynb
+              - data/release.ipynb
+              - data/demo.ipynb
+              - data/columns.ipynb
+              - data/formats.ipynb
+              - data/tables.ipynb
+              - data/flags.ipynb
+              - data/own.ipynb
+              - data/catalog.ipynb
+              - data/lexicon.ipynb
+              - data/hatecheck.ipynb
+              - data/conversations.ipynb
+              - data/bullying.ipynb
+              - data/sessions.ipynb
+              - data/folds.ipynb
+          - section: Evaluation
+            contents:
+              - evaluation/groups.ipynb
+              - evaluation/words.ipynb
+              - evaluation/intervals.ipynb
+              - evaluation/resampling.ipynb
+              - evaluation/paired.ipynb
+              - evaluation/calibration.ipynb
+              - evaluation/ranking.ipynb
+              - evaluation/breakdown.ipynb
+              - evaluation/hatecheck.ipynb
+          - section: Models
+            contents:
+              - models/devices.ipynb
+              - models/pretrained.ipynb
+              - models/tokens.ipynb
+              - models/fast.ipynb
+              - models/activations.ipynb
+              - models/encoder.ipynb
+              - models/classifier.ipynb
+              - models/verdict.ipynb
+              - models/stock.ipynb
+              - models/scorer.ipynb
+          - section: Training
+            contents:
+              - training/rows.ipynb
+              - training/method.ipynb
+              - training/loop.ipynb
+              - training/replay.ipynb
+              - training/distil.ipynb
+              - training/perturb.ipynb
+          - section: Experiments
+            contents:
+              - experiments/settings.ipynb
+              - experiments/registry.ipynb
+              - experiments/fingerprint.ipynb
+              - experiments/config.ipynb
+              - experiments/store.ipynb
+              - experiments/results.ipynb
+              - experiments/stages.ipynb
+              - experiments/run.ipynb
+              - experiments/notebook.ipynb
+              - experiments/papermill_hook.ipynb
+              - experiments/trial.ipynb
+              - experiments/probe.ipynb
+              - experiments/check.ipynb
+              - experiments/grid.ipynb
+              - experiments/tree.ipynb
+              - experiments/cluster.ipynb
+              - experiments/engine.ipynb
+              - experiments/estimate.ipynb
+              - experiments/sweep.ipynb
+              - experiments/variants.ipynb
+              - experiments/study.ipynb
+              - experiments/idxcb.ipynb
+          - section: Reports
+            contents:
+              - reports/published.ipynb
+              - reports/style.ipynb
+              - reports/single.ipynb
+              - reports/invented.ipynb
+              - reports/selection.ipynb
+              - reports/measures.ipynb
+              - reports/tables.ipynb
+              - reports/comparison.ipynb
+              - reports/formats.ipynb
+              - reports/charts.ipynb
+              - reports/document.ipynb
+              - reports/report.ipynb
+              - reports/audit_page.ipynb
+              - reports/audit_text.ipynb
+              - reports/session_charts.ipynb
+              - reports/sessions.ipynb
+          - section: Workflows
+            contents:
+              - workflows/evidence.ipynb
+              - workflows/findings.ipynb
+              - workflows/audit.ipynb
+              - workflows/memory.ipynb
+              - workflows/repair.ipynb
+              - workflows/review.ipynb
+              - workflows/card.ipynb
+              - workflows/debias.ipynb
+              - workflows/writers.ipynb
+              - workflows/predict.ipynb
+              - workflows/export.ipynb
+          - section: Support
+            contents:
+              - support/errors.ipynb
+              - support/options.ipynb
+              - support/files.ipynb
+              - support/console.ipynb
