@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['cell_weights', 'draw_chances', 'Constraint']
 
-# %% ../../nbs/idxcb/constraint.ipynb #0135d71e
+# %% ../../nbs/idxcb/constraint.ipynb #9e416394
 from typing import Annotated, Literal
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..data.folds import deal
 from .rates import Cells, WordMethod, probability, with_gradient
-from .vanilla import as_deployed
+from .vanilla import beside_batch
 from ..models.classifier import Classifier, Output
 from ..models.devices import send
 from ..support.errors import InputError
@@ -35,7 +35,7 @@ def draw_chances(cells: Cells, weight: np.ndarray) -> np.ndarray:
     overall = (np.bincount(cells.label, weight, 2) / cells.totals.clip(1))[cells.classes]
     return (own + overall) / (2 * weight.sum())
 
-# %% ../../nbs/idxcb/constraint.ipynb #57e18d93
+# %% ../../nbs/idxcb/constraint.ipynb #ae557423
 class Constraint(WordMethod, name="constraint"):
     "Penalise word gaps on rows that are kept out of the task loss."
 
@@ -73,8 +73,7 @@ class Constraint(WordMethod, name="constraint"):
         drawn, times = np.unique(
             self.rng.choice(len(self.rows), self.size, p=self.chance), return_counts=True
         )
-        with as_deployed(model):
-            p = probability(model(self.rows.tokens[drawn]).logits)
+        p = probability(beside_batch(model.head, model.encoder(self.rows.tokens[drawn]), out.h))
         expected = send((self.size * self.chance[drawn] / times).astype("f4"), p.device)
         gaps = self.cells.gaps(with_gradient(self.memory, send(drawn, p.device), p, expected))
         return {"fairness": self.beta * torch.sum(self.weight * gaps.abs())}
