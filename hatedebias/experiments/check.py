@@ -35,7 +35,13 @@ def cut_down(benchmark: Benchmark, rows: int) -> Benchmark:
     }
     return replace(benchmark, train=train.reset_index(drop=True), held_out=held_out)
 
-# %% ../../nbs/experiments/check.ipynb #f32f7585
+# %% ../../nbs/experiments/check.ipynb #ff58c901
+def _teacher_faults(moved: set[str], running: Sequence[str]) -> Iterator[str]:
+    for name in sorted(moved):
+        if name.partition(".")[2] not in running:
+            yield f"{name} moves during a step. Store a clone of it; if it is meant to move, name it in `running`."
+
+
 def _term_faults(records: pd.DataFrame, reaches: Mapping[str, Any]) -> Iterator[str]:
     for (term, stage), steps in records.groupby(["term", "stage"], sort=False):
         noisy, quiet = (steps.loc[steps["dropout"] == on, ["size", *PARTS]].max() for on in (True, False))
@@ -104,7 +110,7 @@ def _weight_faults(whole: Trial, weights: Sequence[str], order: Sequence[str], d
             "`losses` must not change the model or the batch."
         )
 
-# %% ../../nbs/experiments/check.ipynb #637182c3
+# %% ../../nbs/experiments/check.ipynb #bc67e526
 def _experiment(method: str | type[Method], settings: Mapping[str, Any]) -> Experiment:
     if isinstance(method, str):
         return configure(method, **settings)
@@ -119,12 +125,14 @@ def check_method(
     order: str | Sequence[str] | None = None,
     *,
     reaches: Mapping[str, str | Sequence[str]] | None = None,
+    running: str | Sequence[str] = (),
     batches: int = 3,
     **settings: Any,
 ) -> pd.DataFrame:
     """Train `method` briefly. Raise a `RunError` that lists its faults, or return a table of its loss terms.
 
     `reaches` says exactly which of `encoder`, `head` and `method` (its own parameters) a term should train.
+    `running` names attributes that are meant to change during a step, and so are no teacher's.
     `batches` is the length of a stage; raise it for a term that takes a while to start, such as a multiplier's.
     """
     settings = {"data": "demo", "model": "demo", "preset": "quick", "lr": 3e-3, "device": "cpu", **settings}
@@ -141,9 +149,7 @@ def check_method(
         ):
             for name in set(names) - set(known):
                 raise unknown(kind, name, known)
-    advice = "Store a clone of a teacher's tensor, and update running state in `after_step`."
-    faults = [f"{name} moves during a step. {advice}" for name in sorted(moved)]
-    faults += _term_faults(records, reaches)
+    faults = [*_teacher_faults(moved, as_list(running)), *_term_faults(records, reaches)]
     whole, again = Trial(experiment, order, device), Trial(experiment, order, device)
     weights = _find_weights(whole, order, device)
     if np.allclose(
