@@ -45,7 +45,7 @@ def to_csv(table: pd.DataFrame) -> str:
 
     return table.astype(object).map(guard).to_csv(index=False, lineterminator="\n")
 
-# %% ../../nbs/reports/formats.ipynb #6f394e9a
+# %% ../../nbs/reports/formats.ipynb #4a08545f
 _FIGURES = HEADINGS | {
     "f1_macro_against": "Its macro-F1",
     "aab_against": "Its AAB",
@@ -80,8 +80,8 @@ def _cell(row: Mapping[str, Any], column: str, escape: Callable[[str], str]) -> 
     if not is_figure:
         return escape(str(value))
     text = f"{100 * value:z.2f}"
-    if pd.notna(variance := row.get(f"variance_{column}")):
-        text += f" ({100**2 * variance:.2f})"
+    if pd.notna(row.get(f"variance_{column}")):
+        text += f" ({100**2 * row[f'variance_{column}']:.2f})"
     if pd.notna(row.get(f"low_{column}")):
         text += f" [{100 * row[f'low_{column}']:z.2f}, {100 * row[f'high_{column}']:z.2f}]"
     return text
