@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['debias']
 
-# %% ../../nbs/workflows/debias.ipynb #1dcaf041
+# %% ../../nbs/workflows/debias.ipynb #2294ba80
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from ..models.scorer import Scorer, load_scorer
 from ..support.console import progress_bar, say
 from ..support.errors import InputError
 from ..support.files import write_json
-from ..support.options import Share, Weight, coerce
+from ..support.options import Weight, coerce
 from .card import model_name, staged, write_card
 from .memory import STATE_FORMAT, Memory, assign_parts, recall
 from .repair import DEFAULT_METHOD, choose_methods, layers_to_train, repair
@@ -87,7 +87,7 @@ def _destination(out: str | Path, model: str | Path, overwrite: bool) -> Path:
         )
     return output_folder(out) or folder
 
-# %% ../../nbs/workflows/debias.ipynb #b3f56aab
+# %% ../../nbs/workflows/debias.ipynb #eaf22bc7
 def _measure(held: pd.DataFrame, attributes: list[str], words: Lexicon | None) -> dict[str, Any]:
     own = {a: held[held["attribute"] == a] for a in attributes}
     metrics = evaluate(
@@ -119,6 +119,11 @@ def _notes(metrics: dict[str, Any], forgotten: list[str], cut: float) -> list[st
                 f"Groups of {title} with under 100 harmless held-out rows, and so rough rates: {small}. "
                 f"With under {FEWEST}, and left out of the gap: {sum(size < FEWEST for size in sizes)}."
             )
+    if (training := metrics["training"])["share"] < 1:
+        notes.append(
+            f"Kept {training['share']:.0%} of the change. All of it would have cost {percent(training['full_cost'])} "
+            "points of FPR, F1 or recall on the threshold rows. A larger --tolerance keeps more."
+        )
     if "words" in metrics:
         before, after = (metrics[key]["fped"] for key in ("words_before", "words"))
         notes.append(f"Summed over single words, FPED went from {before:.2f} to {after:.2f} (as fractions).")
@@ -166,7 +171,7 @@ def _ship(folder: Path, scorer: Scorer, attributes: list[str]) -> Scorer:
     scorer.save(folder)
     return load_scorer(folder, device=str(scorer.encoder.device).removesuffix(":0"))
 
-# %% ../../nbs/workflows/debias.ipynb #de030588
+# %% ../../nbs/workflows/debias.ipynb #bbaf973d
 def debias(
     data: Any,
     model: str | Path,
@@ -197,9 +202,12 @@ def debias(
         raise InputError(
             "Give either --attribute, a column of groups, or --lexicon, a list of words. One a call."
         )
-    limits = coerce("max_gap", max_gap, Weight | None), coerce("tolerance", tolerance, Share)
+    max_gap = coerce("max_gap", max_gap, Weight | None)
     load_methods(plugins)
-    (recipe, methods), folder = choose_methods(method, settings, lexicon), _destination(out, model, overwrite)
+    (recipe, methods), folder = (
+        choose_methods(method, settings | {"tolerance": tolerance}, lexicon),
+        _destination(out, model, overwrite),
+    )
     words = None if lexicon is None else load_lexicon(lexicon)
     names = {"text": text, "label": label, "attribute": attribute, "author": author}
     new, scorer = (
@@ -230,10 +238,10 @@ def debias(
         held = held.assign(
             after=shipped.score(held["text"], lambda done, what: report(0.9 + 0.1 * done, what)) >= 0.5
         )
-        metrics = _measure(held, attributes, words)
-        reasons = failures(metrics["attributes"], memory.gaps, *limits)
+        metrics = _measure(held, attributes, words) | {"training": training}
+        reasons = failures(metrics["attributes"], memory.gaps, max_gap, recipe.tolerance)
         notes = _notes(metrics, [a for a in earlier if a not in attributes], shipped.truncated)
-        metrics |= {"passed": not reasons, "failures": reasons, "notes": notes, "training": training}
+        metrics |= {"passed": not reasons, "failures": reasons, "notes": notes}
         result = Debiased(folder / "model", metrics | {"base_model": model_name(model), "method": method})
         gaps = memory.gaps | {name: metrics["attributes"][name]["after"]["gap"]}
         Memory(rows, {a: gaps[a] for a in attributes}).save(draft)
