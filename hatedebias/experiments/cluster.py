@@ -37,11 +37,11 @@ def worker_device(device: str, worker: object) -> torch.device:
         return torch.device("cuda", worker % torch.cuda.device_count())
     return where
 
-# %% ../../nbs/experiments/cluster.ipynb #8dfdbbd9
+# %% ../../nbs/experiments/cluster.ipynb #45ec1905
 @contextmanager
 def _main_hidden() -> Iterator[None]:
     main = vars(sys.modules["__main__"])
-    hidden = {name: main[name] for name in ("__file__", "__spec__") if name in main}
+    hidden: dict[str, Any] = {name: main[name] for name in ("__file__", "__spec__") if name in main}
     main.update(dict.fromkeys(hidden))
     try:
         yield

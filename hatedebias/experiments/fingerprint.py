@@ -17,10 +17,17 @@ from typing import Any
 
 from ..support.files import digest
 
-# %% ../../nbs/experiments/fingerprint.ipynb #8a61e572
+# %% ../../nbs/experiments/fingerprint.ipynb #431e5866
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_BOOKKEEPING = ("__doc__", "__module__", "__dict__", "__weakref__", "__firstlineno__", "__slotnames__")
-_BOOKKEEPING += ("__annotations__",)  # Python adds an empty one when it is first asked for
+_BOOKKEEPING = (
+    "__doc__",
+    "__module__",
+    "__dict__",
+    "__weakref__",
+    "__firstlineno__",
+    "__slotnames__",
+    "__annotations__",
+)
 
 
 def _is_ours(module: str | None, packages: set[str]) -> bool:

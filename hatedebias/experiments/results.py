@@ -100,7 +100,7 @@ def _summary(result: Scored, config: Mapping[str, Any], order: str) -> str:
     groups = pd.DataFrame(lines, columns=["Attribute", "Gap", "Group", "FPR", "Harmless rows"])
     return "\n\n".join([title, overall.to_string(index=False), groups.to_string(index=False)])
 
-# %% ../../nbs/experiments/results.ipynb #f94b30b1
+# %% ../../nbs/experiments/results.ipynb #44099d2a
 class Run(Scored):
     "A stored run. `config` is what it was told; `folder` is where it lies."
 
@@ -119,7 +119,7 @@ class Run(Scored):
         self._folders = [self._store.stage(key) for key in record["keys"]]
 
     @cached_property
-    def rows(self) -> pd.DataFrame:  # type: ignore[override]
+    def rows(self) -> pd.DataFrame:
         return pd.read_parquet(
             self._store.rows_file(self.config["data_digest"], self.config["settings"]["split"])
         )

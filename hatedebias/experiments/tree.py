@@ -14,7 +14,7 @@ from .config import Experiment
 from .store import StageFolder, Store
 from ..training.rows import StagePath
 
-# %% ../../nbs/experiments/tree.ipynb #7d6a8fb8
+# %% ../../nbs/experiments/tree.ipynb #0aaf6dd9
 Job = tuple[Experiment, Sequence[str]]
 
 
@@ -44,7 +44,7 @@ def grow(jobs: Sequence[Job], store: Store) -> list[Node]:
     "The distinct stages of `jobs`, each after its parent."
     nodes: dict[str, Node] = {}
     for number, (experiment, order) in enumerate(jobs):
-        node = None
+        node: Node | None = None
         for path in experiment.paths(order):
             parent, key = node, experiment.stage_key(path)
             if key not in nodes:

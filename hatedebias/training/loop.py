@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Optimiser', 'step_losses', 'begin_stage', 'optimising', 'train_stage']
 
-# %% ../../nbs/training/loop.ipynb #8b918249
+# %% ../../nbs/training/loop.ipynb #bc99086c
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from ..models.classifier import Classifier, Output
-from ..models.devices import explain_memory, reseed
+from ..models.devices import explain_memory, reseed, reusing_memory
 from ..models.encoder import active_rows
 from ..models.fast import ActiveRows
 from ..support.console import Progress, silent
@@ -103,7 +103,7 @@ def _batches(count: int, schedule: Schedule, stage: Stage) -> list[np.ndarray]:
     orders = (stage.rng("shuffle", epoch).permutation(count) for epoch in range(schedule.epochs))
     return [batch for order in orders for batch in np.split(order, cuts)]
 
-# %% ../../nbs/training/loop.ipynb #f6966998
+# %% ../../nbs/training/loop.ipynb #bd2fc27f
 def begin_stage(model: Classifier, strategy: Strategy, others: Sequence[Method], stage: Stage) -> Rows:
     "Choose the stage's rows, and let every method meet them."
     reseed(stage.seed_for("select"), model.encoder.device)
@@ -123,7 +123,7 @@ def begin_stage(model: Classifier, strategy: Strategy, others: Sequence[Method],
 def optimising(model: Classifier, methods: Sequence[Method], schedule: Schedule) -> Iterator[Optimiser]:
     "Put the model and the methods in training mode, with a fresh optimiser."
     everything = nn.ModuleList([model, *methods]).train()
-    with active_rows(model.encoder) as rows:
+    with reusing_memory(), active_rows(model.encoder) as rows:
         yield Optimiser(everything, schedule, rows)
     everything.eval()
 
