@@ -17,7 +17,7 @@ from .pretrained import quietly
 from .scorer import ACTIVATIONS
 from ..support.errors import InputError
 
-# %% ../../nbs/models/stock.ipynb #c54447fa
+# %% ../../nbs/models/stock.ipynb #c4e84749
 def _linear(weight: Tensor, bias: Tensor) -> nn.Linear:
     layer = nn.Linear(weight.shape[1], len(weight))
     layer.load_state_dict({"weight": weight, "bias": bias})
@@ -32,7 +32,7 @@ def plain_layers(model: Classifier) -> nn.Sequential:
         g, s = head.generic, head.specific
         both = _linear(torch.cat([g.weight, s.weight]), torch.cat([g.bias, s.bias]))
         head = nn.Sequential(both, nn.Tanh(), head.classify)
-    for part in head if type(head).forward is nn.Sequential.forward else [head]:  # type: ignore[attr-defined]
+    for part in head if type(head).forward is nn.Sequential.forward else [head]:  # type: ignore[union-attr]
         if isinstance(part, nn.BatchNorm1d) and layers and isinstance(layers[-1], nn.Linear):
             layers[-1] = nn.utils.fuse_linear_bn_eval(layers[-1].eval(), part)
         elif isinstance(part, nn.Linear):
