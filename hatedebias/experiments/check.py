@@ -110,14 +110,14 @@ def _weight_faults(whole: Trial, weights: Sequence[str], order: Sequence[str], d
             "`losses` must not change the model or the batch."
         )
 
-# %% ../../nbs/experiments/check.ipynb #bc67e526
+# %% ../../nbs/experiments/check.ipynb #581716ab
 def _experiment(method: str | type[Method], settings: Mapping[str, Any]) -> Experiment:
     if isinstance(method, str):
         return configure(method, **settings)
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError(f"method must be a name or a subclass of Method, not {method!r}.")
     with patch.dict(load_methods(settings.get("plugins")), {method.name: method}):
-        return configure(method.name, **{**settings, "plugins": None})
+        return configure(method.name, **{k: v for k, v in settings.items() if k != "plugins"})
 
 
 def check_method(

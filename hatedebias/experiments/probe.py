@@ -120,12 +120,12 @@ class Probe(Method):
                     self.records.append({"stage": len(stage.path), "dropout": dropout, **record})
         self.steps += 1
 
-# %% ../../nbs/experiments/probe.ipynb #dd83e8f2
+# %% ../../nbs/experiments/probe.ipynb #ab9ddc24
 def probe(
     experiment: Experiment, order: Sequence[str], device: torch.device
 ) -> tuple[pd.DataFrame, set[str]]:
     "A row for each term, step and setting of dropout; and the names of stored tensors that moved."
-    state, records, moved = dict[str, Tensor](), [], set[str]()
+    state, records, moved = dict[str, Tensor](), list[dict[str, Any]](), set[str]()
     for path in experiment.paths(order):
         learner = new_learner(experiment, device)
         learner.restore(state)
