@@ -35,14 +35,14 @@ def encoder_chart(study: Study) -> Plot:
         figure.suptitle(study.title())
     return figure
 
-# %% ../../nbs/reports/session_charts.ipynb #01c06614
+# %% ../../nbs/reports/session_charts.ipynb #46211de0
 def words_chart(study: Study, count: int = 15) -> Plot | None:
     worst = most_biased(study.words(study.variants.index[0]), count)
     if len(study.variants) < 2 or worst.empty:
         return None
     with plot(8, 1.8 + 0.3 * len(worst)) as (figure, axes):
         for i, name in enumerate(study.variants.index):
-            place = np.arange(len(worst)) + 0.5 * (i / (len(study.variants) - 1) - 0.5)
+            place = np.arange(len(worst)) + 0.24 * (i / (len(study.variants) - 1) - 0.5)
             axes.scatter(study.words(name)["fprd"][worst.index], place, label=name, marker="osD^vP*"[i % 7])
         labels = [f"{word} ({rows})" for word, rows in zip(shown(study, worst.index), worst["harmless"])]
         axes.set_yticks(range(len(worst)), labels)
