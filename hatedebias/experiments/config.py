@@ -155,7 +155,7 @@ def _resolve(
     changed = {k: v for before, now in zip(usual, actual) for k, v in now.items() if v != before[k]}
     return Settings(**actual[0]), actual[1:], changed
 
-# %% ../../nbs/experiments/config.ipynb #5912535d
+# %% ../../nbs/experiments/config.ipynb #d13f1b4c
 def configure(
     method: str = "clf+cl",
     data: Any = "hatedebias",
@@ -175,7 +175,11 @@ def configure(
     if preset not in ("auto", *_presets):
         raise unknown("preset", preset, ["auto", *_presets])
     preset = preset if preset != "auto" else "quick" if where.type == "cpu" else "paper"
+    source = data.name if isinstance(data, Benchmark) else data
     defaults = {
+        **(
+            {"lexicon": "demo"} if isinstance(source, str) and source == "demo" else {}
+        ),  # it has its own words
         **_presets[preset],
         **{k: v for kind in classes for k, v in kind.defaults.items()},
         **from_alias,
