@@ -135,7 +135,7 @@ def test_the_command_pools_its_folds_and_masks_words(cli, tmp_path):
 
 
 def test_it_joins_a_continual_strategy_offline(small):
-    result = run("ag", "clf+idxcb", **small, lexicon="demo", batch_size=128, quiet=True)
+    result = run("ag", "clf+idxcb", **small, batch_size=128, quiet=True)
     assert set(result.losses().loc[2].dropna(axis=1)) >= {"embedding", "fairness", "generic", "task"}
     second = result.records()[1]
     assert set(second["constraint"]["rows"]).isdisjoint(second["replay"]["age"])

@@ -11,7 +11,7 @@ from typing import Any
 
 from .common import add_flags, add_settings, print_json
 
-# %% ../../nbs/commands/idxcb.ipynb #a61a9536
+# %% ../../nbs/commands/idxcb.ipynb #5a42f3f7
 def declare(parser: ArgumentParser) -> None:
     flags = {
         "source": "toxichat (the default), convabuse, swad, hatedebias, instagram, vine, demo, or a table",
@@ -19,7 +19,7 @@ def declare(parser: ArgumentParser) -> None:
         "method": "any of vanilla, fc, de, idxcb, idxcb-eb, idxcb-bf, idxcb-ef (default: vanilla,idxcb)",
         "lexicon": "surge (the default), demo, or a file with one word or phrase a line",
         "folds": "number of folds (default: 5); 1 is a single 80/20 split",
-        "beta": "weight of the fairness constraint (default: 0.6, and 0.2 in the quick preset)",
+        "beta": "weight of the fairness constraint (default: 0.6)",
         "min_support": "rows of a class that a word needs before its gap counts (default: 1)",
         "hatecheck": "true or false: also score HateCheck's profanity (default: true for the public corpora)",
         "workers": "processes to start (default: one for each GPU or core; 0 trains in this process)",

@@ -156,7 +156,7 @@ def _profanity(wanted: Any, source: Sessions) -> pd.DataFrame | None:
         return None
     return load_hatecheck().query("functionality in ('profanity_nh', 'profanity_h')").reset_index(drop=True)
 
-# %% ../../nbs/experiments/idxcb.ipynb #2b304b2c
+# %% ../../nbs/experiments/idxcb.ipynb #7cc725da
 def run_idxcb(
     source: Any = "toxichat",
     target: Any = None,
@@ -192,7 +192,7 @@ def run_idxcb(
     preset = preset if preset != "auto" else "quick" if where.type == "cpu" else "paper"
     load_methods(settings.pop("plugins", None))
     model = settings.pop("model", SESSION_PRESETS[preset]["model"])
-    variants = make_variants(method, model, settings.pop("beta", None), layer, preset)
+    variants = make_variants(method, model, settings.pop("beta", None), layer)
     seed = coerce("seed", settings.pop("seed", 0), Settings.__annotations__["seed"])
     if layer == "best" and split == "validation":
         raise InputError(

@@ -23,10 +23,10 @@ from ..models.pretrained import load_network, revision_of
 from ..support.errors import InputError
 from ..support.options import Count, Weight, as_list, coerce
 
-# %% ../../nbs/experiments/variants.ipynb #e5d06fa8
+# %% ../../nbs/experiments/variants.ipynb #a430f7ec
 _SHARED = {"batch_size": 16, "max_length": 512, "dropout": 0.3, "weight_decay": 0}
 SESSION_PRESETS: Presets = {
-    "quick": {**_SHARED, "model": "google/bert_uncased_L-2_H-128_A-2", "epochs": 3, "lr": 3e-4, "beta": 0.2},
+    "quick": {**_SHARED, "model": "google/bert_uncased_L-2_H-128_A-2", "epochs": 3, "lr": 3e-4},
     "paper": {**_SHARED, "model": "google-bert/bert-base-uncased", "epochs": 4, "lr": 2e-5},
 }
 
@@ -78,7 +78,7 @@ def layers(model: str, layer: Any) -> list[int | None]:
         raise InputError(f"layer must be from 1 to {depth} for {model}, or all, or best, not {layer!r}.")
     return [*sorted(set(chosen))]
 
-# %% ../../nbs/experiments/variants.ipynb #f602c393
+# %% ../../nbs/experiments/variants.ipynb #3b23b64b
 def _recipe(method: str) -> tuple[str, Mapping[str, Any]]:
     classes = parse_method(method)[1]
     if classes[0].name == "finetune" and "finetune" not in method:
@@ -86,9 +86,7 @@ def _recipe(method: str) -> tuple[str, Mapping[str, Any]]:
     return method, {name: getattr(kind, name) for kind in classes for name in kind.settings()}
 
 
-def make_variants(
-    method: Any, model: Any, beta: Any = None, layer: Any = None, preset: str = "paper"
-) -> list[Variant]:
+def make_variants(method: Any, model: Any, beta: Any = None, layer: Any = None) -> list[Variant]:
     "Every combination, in the order given."
     methods = list(dict.fromkeys(str(name).lower() for name in as_list(method)))
     models = list(dict.fromkeys(str(name) for name in as_list(model)))
@@ -99,8 +97,7 @@ def make_variants(
     variants = []
     for encoder, name in product(models, methods):
         (recipe, takes), depths = _recipe(name), layers(encoder, layer)
-        usual = SESSION_PRESETS[preset].get("beta", takes.get("beta"))
-        weights = (betas or [usual]) if "beta" in takes else [None]
+        weights = betas if "beta" in takes and betas else [takes.get("beta")]
         for depth, weight in product(depths, weights):
             tags = [name, short[encoder] if len(set(short.values())) == len(models) else encoder][
                 : len(models)
