@@ -20,7 +20,7 @@ setup: .venv/.installed  ## create .venv with the tested versions
 
 .venv/.installed: settings.ini constraints.txt pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 lab: setup

@@ -29,10 +29,13 @@ website:
           - guides/compare_methods.ipynb
           - guides/add_a_method.ipynb
           - guides/own_benchmark.ipynb
+          - guides/swear_word_bias.ipynb
+          - guides/audit_and_debias.ipynb
           - guides/gpus_and_clusters.ipynb
       - section: Results
         contents:
           - results/hatedebias.ipynb
+          - results/speed.ipynb
       - section: Strategies
         contents:
           - strategies/finetune.ipynb
@@ -62,6 +65,7 @@ website:
           - idxcb/de.ipynb
       - section: Reference
         contents:
+          - reference.ipynb
           - api.ipynb
           - cli.ipynb
           - commands/run.ipynb
