@@ -61,7 +61,9 @@ def cli(capsys):
 
     def call(*words, **flags):
         capsys.readouterr()
-        status = main([*map(str, words), *(x for name, value in flags.items() for x in (f"--{name}", str(value)))])
+        status = main(
+            [*map(str, words), *(x for name, value in flags.items() for x in (f"--{name}", str(value)))]
+        )
         return (status, *capsys.readouterr())
 
     return call

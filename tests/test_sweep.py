@@ -94,7 +94,8 @@ def test_an_existing_scheduler(tiny, tmp_path):
 
 def test_ctrl_c_leaves_no_worker_even_from_an_unguarded_script(small, tmp_path):
     (tmp_path / "script.py").write_text(
-        "import pathlib, time, hatedebias\n"
+        "import pathlib, signal, time, hatedebias\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a background job inherits "ignore"
         "class Slow(hatedebias.Method, name='slow'):\n"
         "    def begin(self, model, stage, rows): pathlib.Path('begun').touch(); time.sleep(300)\n"
         f"hatedebias.sweep('slow', 'ag,ga', workers=1, **{small})\n"
@@ -111,6 +112,10 @@ def test_ctrl_c_leaves_no_worker_even_from_an_unguarded_script(small, tmp_path):
             if c.status == "LISTEN"
         ]
         os.killpg(process.pid, signal.SIGINT)
+        try:
+            process.wait(timeout=120)
+        finally:
+            process.kill()
     assert family and {c.laddr.ip for c in listening} == {"127.0.0.1"}
     assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(family, timeout=10)[1])
 
