@@ -1,5 +1,9 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Compiling all 18,000 installed files takes minutes, so only those that get imported are compiled, and kept.
+unexport PYTHONDONTWRITEBYTECODE
+WARM := import distributed, hatedebias.reports.single, hatedebias.workflows.debias, ipykernel.kernelapp, papermill; \
+	from transformers import AutoModel, AutoTokenizer, BertModel, BertTokenizer
 # Tests run a process for each core, so each gets one thread.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false
 # The first page as Markdown, its links pointing into nbs/.
@@ -21,6 +25,7 @@ setup: .venv/.installed  ## create .venv with the tested versions
 .venv/.installed: settings.ini constraints.txt pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	.venv/bin/python -W ignore -c "$(WARM)"
 	touch $@
 
 lab: setup
@@ -45,7 +50,7 @@ lint: setup
 	.venv/bin/mypy
 
 docs: setup quarto  ## build the site in _docs/
-	.venv/bin/nbdev-docs
+	.venv/bin/nbdev-docs --n-workers 1  # more workers read the whole project again for every page
 	.venv/bin/python tests/check_links.py _docs
 
 quarto:
