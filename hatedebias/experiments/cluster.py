@@ -37,7 +37,7 @@ def worker_device(device: str, worker: object) -> torch.device:
         return torch.device("cuda", worker % torch.cuda.device_count())
     return where
 
-# %% ../../nbs/experiments/cluster.ipynb #45ec1905
+# %% ../../nbs/experiments/cluster.ipynb #5404b68f
 @contextmanager
 def _main_hidden() -> Iterator[None]:
     main = vars(sys.modules["__main__"])
@@ -58,6 +58,12 @@ def connect(workers: int, scheduler: str | None) -> Iterator[Any]:
     tuning = {
         "distributed.nanny.pre-spawn-environ": {},
         "distributed.admin.large-graph-warning-threshold": "2GB",
+        # Left as they are, these take a tenth of a core from each process.
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "500ms",
+        "distributed.admin.system-monitor.interval": "5s",
+        "distributed.admin.system-monitor.gil.enabled": False,
+        "distributed.worker.memory.monitor-interval": "5s",
     }
     with dask.config.set(tuning):
         if scheduler is None:
