@@ -9,7 +9,7 @@ __all__ = []
 import importlib as _importlib
 from typing import Any as _Any
 
-# %% ../nbs/api.ipynb #a8c12e27
+# %% ../nbs/api.ipynb #fd795800
 _PUBLIC = {
     "support.errors": ["InputError", "RunError"],
     "data.benchmark": ["partition"],
@@ -22,6 +22,7 @@ _PUBLIC = {
     "experiments.sweep": ["sweep"],
     "experiments.check": ["check_method"],
     "reports.report": ["report"],
+    "workflows.check_data": ["check_data"],
     "workflows.audit": ["audit"],
     "workflows.debias": ["debias"],
     "workflows.predict": ["predict"],

@@ -18,7 +18,7 @@ from . import commands
 from .commands.common import extra_settings
 from .support.errors import InputError, RunError
 
-# %% ../nbs/cli.ipynb #c0123803
+# %% ../nbs/cli.ipynb #a9d555f7
 def _parser() -> ArgumentParser:
     parser = ArgumentParser("hatedebias", description="Measure and remove bias in abuse classifiers.")
     choices = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -26,7 +26,11 @@ def _parser() -> ArgumentParser:
         module = importlib.import_module(f"hatedebias.commands.{name}")
         summary = (module.__doc__ or "").partition("\n")[0]
         command = choices.add_parser(
-            name, help=summary, description=summary, argument_default=SUPPRESS, allow_abbrev=False
+            name.replace("_", "-"),
+            help=summary,
+            description=summary,
+            argument_default=SUPPRESS,
+            allow_abbrev=False,
         )
         command.set_defaults(_execute=module.execute)
         module.declare(command)

@@ -60,6 +60,7 @@ def second_stage(method, data, device="cpu", **settings):
 
 
 BUILT_IN = [name for name, kind in load_methods().items() if kind.__module__.startswith("hatedebias.")]
+BUILT_IN.remove("tfidf")  # it has no loss terms
 
 
 NEEDS = {

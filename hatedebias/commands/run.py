@@ -12,12 +12,12 @@ from typing import Any
 from .common import add_flags, add_settings, print_json
 from ..data.flags import TABLE_HELP
 
-# %% ../../nbs/commands/run.ipynb #4fd4cadf
+# %% ../../nbs/commands/run.ipynb #2385e98b
 def declare(parser: ArgumentParser) -> None:
     flags = {
         "order": "initials such as agce, or names with commas (default: every attribute)",
         "method": "a strategy and any debiasers, joined by + (default: clf+cl)",
-        "data": "hatedebias (the default), demo, or a file",
+        "data": "hatedebias (the default), hatedebias-resplit, demo, or a file",
         "out": "folder for metrics.json and predictions.csv",
     }
     add_flags(parser, flags)

@@ -12,14 +12,14 @@ from typing import Any
 from .common import add_flags, add_settings
 from ..data.flags import TABLE_HELP
 
-# %% ../../nbs/commands/sweep.ipynb #b0c3f153
+# %% ../../nbs/commands/sweep.ipynb #671c64f5
 def declare(parser: ArgumentParser) -> None:
     flags = {
         "methods": "methods with commas between them (default: clf+cl)",
         "orders": "all (the default), or orders such as agce,ecga",
         "lengths": "cut the orders to these lengths, such as 2,3,4",
         "seeds": "such as 0,1,2",
-        "data": "hatedebias (the default), demo, or a file",
+        "data": "hatedebias (the default), hatedebias-resplit, demo, or a file",
         "workers": "processes to start (default: one for each GPU or core; 0 trains in this process)",
         "scheduler": "address of a running Dask scheduler, in place of --workers",
         "notebooks": "folder for an executed run.ipynb of each run",

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['TABLE_OPTIONS', 'open_data', 'load_benchmark']
 
-# %% ../../nbs/data/catalog.ipynb #22f774d7
+# %% ../../nbs/data/catalog.ipynb #cdb9e0d3
+import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,17 @@ from .demo import demo_tables
 from .flags import TABLE_HELP
 from .own import open_table
 from .release import GROUPS, read_release
+from .resplit import FOLDS, is_development, resplit
 from ..support.errors import InputError, unknown
 
-# %% ../../nbs/data/catalog.ipynb #cc89dc6c
+# %% ../../nbs/data/catalog.ipynb #2cc04bc0
+def _resplit(fold: int) -> dict[str, pd.DataFrame]:
+    return resplit(read_release(), fold)
+
+
 _CORPORA: dict[str, Callable[[], dict[str, pd.DataFrame]]] = {
     "hatedebias": read_release,
+    **{name: partial(_resplit, fold) for name, fold in FOLDS.items()},
     "demo": cache(demo_tables),
 }
 TABLE_OPTIONS = tuple(TABLE_HELP)
@@ -38,7 +45,9 @@ def open_data(data: Any, **options: Any) -> Benchmark:
     "The benchmark that the `data` setting stands for."
     if isinstance(data, Benchmark):
         return data
-    if not isinstance(data, str) or (data not in _CORPORA and (not data.isalnum() or Path(data).exists())):
+    if not isinstance(data, str) or (
+        data not in _CORPORA and (not re.fullmatch(r"[\w-]+", data) or Path(data).exists())
+    ):
         return open_table(data, **options)
     tables = _tables(data)
     if options:
@@ -46,6 +55,8 @@ def open_data(data: Any, **options: Any) -> Benchmark:
             f"{', '.join(options)}: only for a table of your own, not for {data}. Name one with --data."
         )
     held_out = {split: rows for split, rows in tables.items() if split not in GROUPS}
+    if data == "hatedebias":
+        held_out["development"] = tables["test"][is_development(tables["test"]["author"])]
     return from_subsets(data, {attribute: tables[attribute] for attribute in GROUPS}, held_out)
 
 # %% ../../nbs/data/catalog.ipynb #25534b24

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ARGUMENTS', 'Learner', 'Experiment', 'new_learner', 'new_stage', 'configure']
 
-# %% ../../nbs/experiments/config.ipynb #8804c0ec
+# %% ../../nbs/experiments/config.ipynb #453d114a
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -29,6 +29,7 @@ from ..support.options import coerce
 from ..training.loop import train_stage
 from ..training.method import Method, Strategy
 from ..training.rows import Schedule, Stage, StagePath, make_subsets
+from ..training.standalone import Standalone
 
 # %% ../../nbs/experiments/config.ipynb #0d4a5fbe
 class Learner(torch.nn.Module):
@@ -48,7 +49,7 @@ class Learner(torch.nn.Module):
     def restore(self, state: Mapping[str, torch.Tensor]) -> None:
         self.load_state_dict({**self.state_dict(), **state})
 
-# %% ../../nbs/experiments/config.ipynb #87001209
+# %% ../../nbs/experiments/config.ipynb #229f317a
 @dataclass(frozen=True, eq=False)
 class Experiment:
     "`parts` holds each method's class and settings, the strategy first. `overrides` is what the user changed."
@@ -61,10 +62,15 @@ class Experiment:
     overrides: Mapping[str, Any]
     revision: str
     code: str
+    own_model: bool = False  # the method, not the preset or the user, chose the encoder
 
     @property
     def held_out(self) -> pd.DataFrame:
         return self.benchmark.held_out[self.settings.split]
+
+    @property
+    def standalone(self) -> bool:
+        return issubclass(self.parts[0][0], Standalone)
 
     def methods(self) -> tuple[Strategy, list[Method]]:
         strategy, *others = (kind(**options) for kind, options in self.parts)
@@ -103,13 +109,16 @@ class Experiment:
             "settings": asdict(self.settings) | options,
             "overrides": dict(self.overrides),
             "revision": self.revision,
+            "own_model": self.own_model,
             "code": self.code,
             "inputs": self.inputs,
         }
 
-# %% ../../nbs/experiments/config.ipynb #10198a82
+# %% ../../nbs/experiments/config.ipynb #5a9625c1
 def new_learner(experiment: Experiment, device: torch.device) -> Learner:
     "The pretrained encoder with an untrained head and untrained methods."
+    if experiment.standalone:
+        raise InputError(f"{experiment.method} has no encoder and no loss terms. Use it with run or sweep.")
     s, (strategy, others), host = experiment.settings, experiment.methods(), torch.device("cpu")
     spec = EncoderSpec(
         s.model, experiment.revision, s.max_length, s.layer, s.train_layers, s.precision, s.fast
@@ -155,7 +164,7 @@ def _resolve(
     changed = {k: v for before, now in zip(usual, actual) for k, v in now.items() if v != before[k]}
     return Settings(**actual[0]), actual[1:], changed
 
-# %% ../../nbs/experiments/config.ipynb #d13f1b4c
+# %% ../../nbs/experiments/config.ipynb #2da8fa45
 def configure(
     method: str = "clf+cl",
     data: Any = "hatedebias",
@@ -171,6 +180,8 @@ def configure(
     given = {name: value for name, value in given.items() if value is not None}
     table_options = {name: given.pop(name) for name in TABLE_OPTIONS if name in given}
     name, classes, from_alias = parse_method(method)
+    if alone := issubclass(classes[0], Standalone):
+        given.pop("model", None)  # so that it can join a sweep over encoders
     where = choose_device(device)
     if preset not in ("auto", *_presets):
         raise unknown("preset", preset, ["auto", *_presets])
@@ -190,6 +201,10 @@ def configure(
     benchmark = open_data(data, **table_options)
     if settings.split not in benchmark.held_out:
         raise unknown("split", settings.split, benchmark.held_out)
+    if alone and len(classes) > 1:
+        raise InputError(f"{classes[0].name} trains outside the loop, so it takes no debiaser.")
     code = fingerprint(*classes, new_learner, new_stage, train_stage)
+    revision = "none" if alone else revision_of(settings.model)
     parts = tuple(zip(classes, options))
-    return Experiment(benchmark, name, preset, settings, parts, overrides, revision_of(settings.model), code)
+    own_model = "model" not in overrides and settings.model != _presets[preset].get("model", Settings.model)
+    return Experiment(benchmark, name, preset, settings, parts, overrides, revision, code, own_model)

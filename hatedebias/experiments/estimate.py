@@ -19,10 +19,12 @@ from .store import Store
 from .tree import Job, Node, grow
 from ..training.loop import train_stage
 
-# %% ../../nbs/experiments/estimate.ipynb #fd399705
+# %% ../../nbs/experiments/estimate.ipynb #d2cb8c69
 def _probe(node: Node, device: torch.device) -> tuple[float, float, float]:
     "Seconds for a training row, seconds for a scored row, and bytes of weights."
     experiment, settings = node.experiment, node.experiment.settings
+    if experiment.standalone:  # a few seconds in all
+        return 0, 0, 0
     sample = experiment.benchmark.train.groupby("attribute").sample(frac=1, random_state=0)
     few = sample.groupby("attribute").head(4 * settings.batch_size).reset_index(drop=True)
     small = replace(

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from ..support.options import Count, Positive, Range, Weight
 
-# %% ../../nbs/experiments/settings.ipynb #cfbbf9ba
+# %% ../../nbs/experiments/settings.ipynb #10290457
 def _about(text: str, default: Any) -> Any:
     return field(default=default, metadata={"help": text})
 
@@ -34,7 +34,7 @@ class Settings:
     layer: Count | None = _about("read this layer of the encoder, dropping those above", None)
     precision: Literal["auto", "float32", "bfloat16"] = _about("auto, float32 or bfloat16", "auto")
     fast: bool = _about("use the fast path for BERT and RoBERTa", True)
-    split: str = _about("held-out rows to score: test or validation", "test")
+    split: str = _about("held-out rows to score: test, validation or development", "test")
 
 
 HINTS = {setting.name: setting.type for setting in fields(Settings)}

@@ -63,7 +63,7 @@ def trained_on(run: Run) -> list[str]:
 def order_of(run: Run) -> str:
     return format_order(trained_on(run), run.attributes)
 
-# %% ../../nbs/reports/selection.ipynb #25260b3b
+# %% ../../nbs/reports/selection.ipynb #2847cb3b
 def _split(runs: Iterable[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
     parts = defaultdict(list)
     for run in runs:
@@ -79,16 +79,21 @@ def _current(runs: Sequence[Run]) -> list[list[Run]]:
     "The runs of each variant of one setup, with one run for each order and seed."
     variants = []
     for asked in _split(runs, lambda run: digest(run.config["method"], _without(run.config["overrides"]))):
-        versions = [(run.config["code"], run.config.get("inputs")) for run in asked]
+        versions = [(run.config["code"], run.config.get("inputs"), run.config["revision"]) for run in asked]
         latest = [run for run, version in zip(asked, versions) if version == versions[-1]]
         for alike in _split(latest, lambda run: digest(_without(run.config["settings"]))):
             repeats = _split(alike, lambda run: (order_of(run), run.config["settings"]["seed"]))
             variants.append([same[-1] for same in repeats])
     return variants
 
-# %% ../../nbs/reports/selection.ipynb #6a8b7b4e
+# %% ../../nbs/reports/selection.ipynb #cc141f77
+def _is_guest(run: Run) -> bool:
+    return bool(run.config.get("own_model"))
+
+
 def _setup(runs: Sequence[Run]) -> Setup:
     groups = _current(runs)
+    host = max(reversed(runs), key=lambda run: (not _is_guest(run), run.config["revision"] != "none")).config
     configs = [group[-1].config for group in groups]
     asked = [_without(config["overrides"]) for config in configs]
     shared = {k: v for k, v in asked[0].items() if all(k in other and other[k] == v for other in asked)}
@@ -103,15 +108,27 @@ def _setup(runs: Sequence[Run]) -> Setup:
             or (name == "precision" and mixed)
             or any(name not in twin or twin[name] != value for twin in twins)
         }
+        if _is_guest(group[-1]) and config["settings"]["model"] not in ("none", host["settings"]["model"]):
+            changes["model"] = config["settings"]["model"].rpartition("/")[2]
         variants.append(Variant(config["method"], changes, group))
-    return Setup(runs[-1].config, shared, sorted(variants, key=lambda variant: variant.label))
+    return Setup(host, shared, sorted(variants, key=lambda variant: variant.label))
 
 
 def sort_runs(runs: Iterable[Run]) -> list[Setup]:
     "The setups among `runs`, in the order in which they were first run."
 
+    def problem(run: Run) -> tuple[str, str, str]:
+        return run.config["data_digest"], run.config["settings"]["split"], run.config["preset"]
+
     def key(run: Run) -> Hashable:
         c = run.config
-        return c["data_digest"], c["settings"]["split"], c["preset"], c["settings"]["model"], c["revision"]
+        return *problem(run), c["settings"]["model"], c["revision"]
 
-    return [_setup(part) for part in _split(sorted(runs, key=lambda run: run.finished), key)]
+    ordered = sorted(runs, key=lambda run: run.finished)
+    hosts = [run for run in ordered if not _is_guest(run)]
+    usual = {
+        problem(run): key(run)
+        for run in sorted(hosts, key=lambda run: "model" not in run.config["overrides"])
+    }
+    parts = _split(ordered, lambda run: usual.get(problem(run), problem(run)) if _is_guest(run) else key(run))
+    return [_setup(part) for part in parts]

@@ -103,9 +103,12 @@ def table_a5(measured: Measured) -> pd.DataFrame:
     ours = summarise(measured, _sequences(measured.main, 2), ["method", "order"], ["f1_macro", "fpr", "bc"])
     return _beside(measured, ours, published("a5").melt("order", None, "method", "bc"), ["method", "order"])
 
-# %% ../../nbs/reports/tables.ipynb #ccca5dbe
+# %% ../../nbs/reports/tables.ipynb #47795ee0
 def table_a3(measured: Measured) -> pd.DataFrame:
-    model, ours = measured.setup.config["settings"]["model"], _by_method(measured, measured.main)
+    model = measured.setup.config["settings"]["model"]
+    same = [v.label for v in measured.setup.variants if v.runs[0].config["settings"]["model"] == model]
+    ours = _by_method(measured, measured.main)
+    ours = ours[ours["method"].isin(same)].reset_index(drop=True)
     ours.insert(0, "model", model)
     paper = pd.concat([published("a3"), published("5").assign(model="bert-base-uncased")], join="inner")
     paper = paper[paper["model"].str.split("/").str[-1] == model.rpartition("/")[2]].drop(columns="model")

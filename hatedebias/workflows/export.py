@@ -140,7 +140,7 @@ def _describe(folder: Path, scorer: Scorer, run: Run, metrics: dict[str, Any]) -
     )
     write_card(folder, scorer, origin, [scope, overall, groups], limits)
 
-# %% ../../nbs/workflows/export.ipynb #b67cd547
+# %% ../../nbs/workflows/export.ipynb #8d861eec
 def export(
     run: Run | str | Path, out: str | Path, *, device: str = "auto", plugins: Any = None, **options: Any
 ) -> Path:
@@ -150,6 +150,10 @@ def export(
     """
     run, folder = _find(run), output_folder(out)
     assert folder is not None
+    if run.config["revision"] == "none":
+        raise InputError(
+            f"{run.config['method']} is a baseline with no encoder, and leaves no model to export."
+        )
     if any(folder.iterdir()):
         raise InputError(f"{out} is not empty. Export to a new folder.")
     store, key = Store(run.folder.parents[1]), read_record(run.folder / "run.json")["keys"][-1]
