@@ -23,10 +23,11 @@ from ..models.pretrained import load_network, revision_of
 from ..support.errors import InputError
 from ..support.options import Count, Weight, as_list, coerce
 
-# %% ../../nbs/experiments/variants.ipynb #a430f7ec
+# %% ../../nbs/experiments/variants.ipynb #6de8c668
 _SHARED = {"batch_size": 16, "max_length": 512, "dropout": 0.3, "weight_decay": 0}
+_SPARING = {"mask_with": "nothing", "fned_weight": 0, "constraint_share": 0.1}
 SESSION_PRESETS: Presets = {
-    "quick": {**_SHARED, "model": "google/bert_uncased_L-2_H-128_A-2", "epochs": 3, "lr": 3e-4},
+    "quick": {**_SHARED, **_SPARING, "model": "google/bert_uncased_L-2_H-128_A-2", "epochs": 3, "lr": 3e-4},
     "paper": {**_SHARED, "model": "google-bert/bert-base-uncased", "epochs": 4, "lr": 2e-5},
 }
 
