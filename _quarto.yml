@@ -35,6 +35,8 @@ website:
       - section: Results
         contents:
           - results/hatedebias.ipynb
+          - results/benchmark.ipynb
+          - results/recommended.ipynb
           - results/speed.ipynb
       - section: Strategies
         contents:
@@ -46,15 +48,23 @@ website:
           - strategies/repina.ipynb
           - strategies/ird.ipynb
           - strategies/tkd.ipynb
+          - strategies/tfidf.ipynb
+          - strategies/swear_replay.ipynb
+          - strategies/recommended.ipynb
       - section: Debiasers
         contents:
           - debiasers/fgm.ipynb
           - debiasers/pgd.ipynb
           - debiasers/atc.ipynb
           - debiasers/cl.ipynb
+          - debiasers/threshold.ipynb
+          - debiasers/reweight.ipynb
           - debiasers/mindiff.ipynb
           - debiasers/fpr_gap.ipynb
           - debiasers/anchor.ipynb
+          - debiasers/cap.ipynb
+          - debiasers/spare.ipynb
+          - debiasers/counterweight.ipynb
       - section: ID-XCB
         contents:
           - idxcb/vanilla.ipynb
@@ -71,6 +81,7 @@ website:
           - commands/run.ipynb
           - commands/sweep.ipynb
           - commands/report.ipynb
+          - commands/check_data.ipynb
           - commands/idxcb.ipynb
           - commands/audit.ipynb
           - commands/debias.ipynb
@@ -86,6 +97,7 @@ website:
               - data/benchmark.ipynb
               - data/sources.ipynb
               - data/release.ipynb
+              - data/resplit.ipynb
               - data/demo.ipynb
               - data/columns.ipynb
               - data/formats.ipynb
@@ -110,6 +122,7 @@ website:
               - evaluation/ranking.ipynb
               - evaluation/breakdown.ipynb
               - evaluation/hatecheck.ipynb
+              - evaluation/faults.ipynb
           - section: Models
             contents:
               - models/devices.ipynb
@@ -130,6 +143,8 @@ website:
               - training/replay.ipynb
               - training/distil.ipynb
               - training/perturb.ipynb
+              - training/standalone.ipynb
+              - training/words.ipynb
           - section: Experiments
             contents:
               - experiments/settings.ipynb
@@ -178,6 +193,7 @@ website:
               - workflows/findings.ipynb
               - workflows/audit.ipynb
               - workflows/memory.ipynb
+              - workflows/balance.ipynb
               - workflows/repair.ipynb
               - workflows/review.ipynb
               - workflows/card.ipynb
@@ -185,6 +201,7 @@ website:
               - workflows/writers.ipynb
               - workflows/predict.ipynb
               - workflows/export.ipynb
+              - workflows/check_data.ipynb
           - section: Support
             contents:
               - support/errors.ipynb

@@ -12,7 +12,7 @@ from typing import Any
 from .common import add_flags, print_json
 from ..data.flags import TABLE_HELP
 
-# %% ../../nbs/commands/debias.ipynb #97105934
+# %% ../../nbs/commands/debias.ipynb #1ba858aa
 def declare(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="FILE", help="labelled posts: CSV, TSV, xlsx, JSON Lines or Parquet")
     parser.add_argument(
@@ -30,7 +30,7 @@ def declare(parser: ArgumentParser) -> None:
     }
     table = {name: TABLE_HELP[name] for name in ("text", "label", "positive", "unknown", "encoding")}
     training = {
-        "method": "debiasers joined by +; their own settings are flags too",
+        "method": "auto (the default), or debiasers joined by +; their own settings are flags too",
         "train_layers": "train only this many top layers (default: what a CPU can finish; all on a GPU)",
         "epochs": "passes over the rows (default: 1 to 8, more for a small file)",
         "lr": "learning rate (default: by the model's width)",

@@ -95,7 +95,18 @@ class Lexicon:
             p[0] + "*" * (len(p) - 2) + (p[-1] if len(p) > 3 else "*"[: len(p) - 1]) for p in parts
         )
 
-# %% ../../nbs/data/lexicon.ipynb #2a79cbf7
+# %% ../../nbs/data/lexicon.ipynb #66403f61
+_COMMON = {
+    "fuck": "s ed er ers in ing",
+    "shit": "s ty",
+    "bullshit": "",
+    "ass": "es",
+    "damn": "ed it",
+    "hell": "",
+}
+_COMMON |= {"bitch": "es ing", "crap": "py", "piss": "ed", "bloody": "", "wtf": ""}
+
+
 def _entries(path: Path) -> Iterator[tuple[str, str]]:
     if (kind := path.suffix.lower()) not in (".csv", ".tsv"):
         yield from ((line, line) for line in path.read_text(encoding="utf-8-sig").splitlines())
@@ -114,11 +125,15 @@ def _entries(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def load_lexicon(name_or_path: str | Path | Lexicon = "surge") -> Lexicon:
-    "The lexicon `surge` or `demo`, or the one in a file."
+    "The lexicon `surge`, `common` or `demo`, or the one in a file."
     if isinstance(name_or_path, Lexicon):
         return name_or_path
     if name_or_path == "demo":
         return Lexicon((word, word) for word in SWEAR_WORDS)
+    if name_or_path == "common":
+        return Lexicon(
+            (word + ending, word) for word, endings in _COMMON.items() for ending in ("", *endings.split())
+        )
     path = (
         fetch("surge_profanity")["profanity_en.csv"] if name_or_path == "surge" else Path(str(name_or_path))
     )
@@ -128,6 +143,6 @@ def load_lexicon(name_or_path: str | Path | Lexicon = "surge") -> Lexicon:
         return Lexicon([])
     except (OSError, UnicodeError, pd.errors.ParserError) as error:
         raise InputError(
-            f"Could not read the lexicon {path} ({getattr(error, 'strerror', None) or error}). Give surge, demo, "
-            "or a UTF-8 file with one word or phrase a line."
+            f"Could not read the lexicon {path} ({getattr(error, 'strerror', None) or error}). Give surge, "
+            "common, demo, or a UTF-8 file with one word or phrase a line."
         ) from error

@@ -121,7 +121,7 @@ def _select(
     table["chosen"] = [best[v.name, k] == n for v, k, n in tried]
     return [(replace(v, layer=best[v.name, k]), k) for v, k in tasks], table
 
-# %% ../../nbs/experiments/idxcb.ipynb #118acd40
+# %% ../../nbs/experiments/idxcb.ipynb #6f97c36b
 def _cut(corpus: Sessions, model: str, limit: int) -> dict[str, Any]:
     tokenizer, texts = load_tokenizer(model, revision_of(model)), corpus.table["text"].tolist()
     chunks = (tokenizer(texts[i : i + 512], verbose=False)["input_ids"] for i in range(0, len(texts), 512))
@@ -146,7 +146,7 @@ def _lexicon(name: Any, source: Sessions) -> tuple[str, Lexicon]:
             f"No word of the lexicon {name} occurs in {source.name}, so there is no swear-word bias to measure. "
             "Choose a lexicon that fits the texts."
         )
-    return name if name in ("demo", "surge") else str(Path(name).expanduser().resolve()), lexicon
+    return name if name in ("demo", "common", "surge") else str(Path(name).expanduser().resolve()), lexicon
 
 
 def _profanity(wanted: Any, source: Sessions) -> pd.DataFrame | None:

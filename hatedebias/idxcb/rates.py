@@ -5,34 +5,22 @@
 # %% auto #0
 __all__ = ['WordMethod', 'Cells', 'probability', 'with_gradient']
 
-# %% ../../nbs/idxcb/rates.ipynb #70da04c1
-from functools import cached_property
-from typing import Any
-
+# %% ../../nbs/idxcb/rates.ipynb #289b091b
 import numpy as np
 from scipy import sparse
 from torch import Tensor
 
-from ..data.lexicon import Lexicon, load_lexicon
 from ..models.devices import send
 from ..support.errors import InputError
 from ..support.options import Positive
-from ..training.method import Method
 from ..training.rows import Rows
+from ..training.words import ReadsLexicon
 
-# %% ../../nbs/idxcb/rates.ipynb #58c5255c
-class WordMethod(Method):
-    "A method that reads a lexicon."
+# %% ../../nbs/idxcb/rates.ipynb #877eb171
+class WordMethod(ReadsLexicon):
+    "A part of ID-XCB, or one of its baselines."
 
-    lexicon: str = "surge"
     stop_loss: Positive | None = None
-
-    @cached_property
-    def words(self) -> Lexicon:
-        return load_lexicon(self.lexicon)
-
-    def inputs(self) -> Any:
-        return self.words.digest
 
     def should_stop(self, loss: float) -> bool:
         return self.stop_loss is not None and loss < self.stop_loss

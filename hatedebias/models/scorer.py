@@ -75,7 +75,7 @@ def _own_layers(network: Any) -> nn.Module:
     head = network.classifier
     return nn.Sequential(head.dropout, head.dense, nn.Tanh(), head.dropout, head.out_proj)
 
-# %% ../../nbs/models/scorer.ipynb #71242a89
+# %% ../../nbs/models/scorer.ipynb #5e13655a
 class Scorer(Classifier):
     "A trained classifier. `outputs` gives its own logits from `h`; `write` saves its weights in a folder."
 
@@ -91,11 +91,15 @@ class Scorer(Classifier):
         return self.cut / max(self.scored, 1)
 
     @property
-    def bias(self) -> Tensor | None:
-        "The last layer's bias, if it has one. Without it the threshold cannot move."
+    def last_layer(self) -> nn.Linear | None:
         size = len(self.verdict.labels)
         found = [m for m in self.modules() if isinstance(m, nn.Linear) and m.out_features == size]
-        return found[-1].bias if found else None
+        return found[-1] if found else None
+
+    @property
+    def bias(self) -> Tensor | None:
+        "The last layer's bias, if it has one. Without it the threshold cannot move."
+        return None if self.last_layer is None else self.last_layer.bias
 
     def tokenize(self, texts: Iterable[str], cache: bool = False) -> Tokens:
         empty = "" if self.encoder.tokenizer.num_special_tokens_to_add() else " "  # a row needs one token

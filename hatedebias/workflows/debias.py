@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['debias']
 
-# %% ../../nbs/workflows/debias.ipynb #2294ba80
+# %% ../../nbs/workflows/debias.ipynb #20016ef1
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import pandas as pd
 from ..data import columns
 from ..data.lexicon import Lexicon, load_lexicon
 from ..data.tables import read_table
+from ..debiasers.counterweight import Counterweight
 from ..evaluation.groups import evaluate
 from ..evaluation.words import word_summary
 from ..experiments.registry import load_methods
@@ -25,6 +26,7 @@ from ..support.console import progress_bar, say
 from ..support.errors import InputError
 from ..support.files import write_json
 from ..support.options import Weight, coerce
+from .balance import swearing_drives
 from .card import model_name, staged, write_card
 from .memory import STATE_FORMAT, Memory, assign_parts, recall
 from .repair import DEFAULT_METHOD, choose_methods, layers_to_train, repair
@@ -87,7 +89,7 @@ def _destination(out: str | Path, model: str | Path, overwrite: bool) -> Path:
         )
     return output_folder(out) or folder
 
-# %% ../../nbs/workflows/debias.ipynb #eaf22bc7
+# %% ../../nbs/workflows/debias.ipynb #5dc4db85
 def _measure(held: pd.DataFrame, attributes: list[str], words: Lexicon | None) -> dict[str, Any]:
     own = {a: held[held["attribute"] == a] for a in attributes}
     metrics = evaluate(
@@ -123,6 +125,11 @@ def _notes(metrics: dict[str, Any], forgotten: list[str], cut: float) -> list[st
         notes.append(
             f"Kept {training['share']:.0%} of the change. All of it would have cost {percent(training['full_cost'])} "
             "points of FPR, F1 or recall on the threshold rows. A larger --tolerance keeps more."
+        )
+    if training.get("counterweight"):
+        notes.append(
+            "Swearing drives this gap, so a counterweight shifts borderline posts by their style. Groups that swear "
+            "less may be flagged more than before: read each group's FPR."
         )
     if "words" in metrics:
         before, after = (metrics[key]["fped"] for key in ("words_before", "words"))
@@ -171,7 +178,7 @@ def _ship(folder: Path, scorer: Scorer, attributes: list[str]) -> Scorer:
     scorer.save(folder)
     return load_scorer(folder, device=str(scorer.encoder.device).removesuffix(":0"))
 
-# %% ../../nbs/workflows/debias.ipynb #bbaf973d
+# %% ../../nbs/workflows/debias.ipynb #cc4cee38
 def debias(
     data: Any,
     model: str | Path,
@@ -224,8 +231,14 @@ def debias(
     _check_rows(rows, name)
     if (depth := layers_to_train(scorer, recipe, rows["text"][rows["part"] == "train"])) is not None:
         scorer = load_scorer(model, model_positive, device, max_length, depth)
+    if method == "auto":
+        anchor, weigh, match = methods
+        assert isinstance(weigh, Counterweight)
+        own = rows[(rows["attribute"] == name) & (rows["part"] == "train")]
+        methods = [anchor, weigh if words is None and swearing_drives(scorer, own, weigh) else match]
+        method = "+".join(part.name for part in methods)
     if not quiet:
-        say(_plan(scorer, rows, name))
+        say(f"Method   {method}\n{_plan(scorer, rows, name)}")
     held = rows[rows["part"] == "held out"]
     with progress_bar(quiet) as report, staged(folder) as draft:
         held = held.assign(

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STATE_FORMAT', 'KEPT', 'assign_parts', 'Memory', 'recall']
 
-# %% ../../nbs/workflows/memory.ipynb #ebe618b2
+# %% ../../nbs/workflows/memory.ipynb #9de4dd3e
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.lexicon import load_lexicon
 from ..support.errors import InputError
 from ..support.files import digest, file_digest, write_json
 
@@ -31,7 +32,7 @@ def assign_parts(texts: Iterable[str], authors: Iterable[str] | None = None) -> 
     place = np.array([int(digest(key)[:8], 16) / 16**8 for key in keys])
     return np.select([place < 0.25, place < 0.35], ["held out", "threshold"], "train")
 
-# %% ../../nbs/workflows/memory.ipynb #3208de3c
+# %% ../../nbs/workflows/memory.ipynb #be63a973
 STATE_FORMAT = 1
 KEPT = {"train": 4000, "threshold": 2000, "held out": 20_000}
 
@@ -62,6 +63,10 @@ class Memory:
     def save(self, folder: Path) -> None:
         assert self.rows is not None
         shuffled = self.rows.sample(frac=1, random_state=0)
+        swears = load_lexicon("common").find(shuffled["text"]).sum(axis=1) > 0
+        rare = shuffled[swears & (shuffled["label"] == 0) & (shuffled["part"] == "train")]
+        first = shuffled.index.isin(rare.groupby("attribute").head(KEPT["train"] // 10).index)
+        shuffled = pd.concat([shuffled[first], shuffled[~first]])
         kept = shuffled[shuffled.groupby(["attribute", "part"]).cumcount() < shuffled["part"].map(KEPT)]
         kept.sort_index().to_parquet(replay := folder / "replay.parquet", index=False)
         replay.chmod(0o600)

@@ -6,7 +6,7 @@
 __all__ = ['DEFAULT_METHOD', 'DEFAULT_WEIGHTS', 'SHARES', 'Recipe', 'choose_methods', 'schedule_for', 'affordable_layers',
            'layers_to_train', 'matching_offset', 'within', 'repair']
 
-# %% ../../nbs/workflows/repair.ipynb #bb8331ae
+# %% ../../nbs/workflows/repair.ipynb #0cbd6584
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from ..debiasers.counterweight import Counterweight
 from ..evaluation.groups import evaluate
 from ..experiments.registry import parse_method
 from ..models.devices import reseed
@@ -30,10 +31,11 @@ from ..training.loop import train_stage
 from ..training.method import Method
 from ..training.replay import Replay
 from ..training.rows import Schedule, Stage, make_subsets
+from .balance import counterweigh
 
-# %% ../../nbs/workflows/repair.ipynb #e3cc5983
-DEFAULT_METHOD = "anchor+mindiff"
-DEFAULT_WEIGHTS = {"anchor_weight": 0.3, "mindiff_weight": 30}
+# %% ../../nbs/workflows/repair.ipynb #0045af83
+DEFAULT_METHOD = "auto"
+DEFAULT_WEIGHTS = {"anchor_weight": 0.3, "mindiff_weight": 30, "counterweight": 36, "lexicon": "common"}
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,13 @@ def choose_methods(
     method: str, settings: Mapping[str, Any], lexicon: Any = None
 ) -> tuple[Recipe, list[Method]]:
     "The recipe and the debiasers that `method` and `settings` describe."
-    _, (strategy, *kinds), defaults = parse_method(method)
+    _, (strategy, *kinds), defaults = parse_method(
+        "anchor+counterweight+mindiff" if method == "auto" else method
+    )
     if strategy.name != "finetune":
         raise InputError(
             f"debias keeps the model's head and replays by itself, so it cannot use the strategy {strategy.name}. "
-            f"Name debiasers only, such as {DEFAULT_METHOD}."
+            "Name debiasers only, such as anchor+mindiff."
         )
     general, given = (
         get_type_hints(Recipe, include_extras=True),
@@ -140,7 +144,7 @@ def within(tolerance: float, scorer: Scorer, rows: pd.DataFrame) -> Iterator[dic
         if cost <= tolerance:
             break
 
-# %% ../../nbs/workflows/repair.ipynb #e865e371
+# %% ../../nbs/workflows/repair.ipynb #3cace119
 def repair(
     scorer: Scorer,
     rows: pd.DataFrame,
@@ -162,6 +166,8 @@ def repair(
     )
     subsets = make_subsets(train, schema, attributes, encoder)
     schedule = schedule_for(recipe, len(train), encoder.network.config.hidden_size)
+    closing = next((method for method in methods if isinstance(method, Counterweight)), None)
+    methods = [method for method in methods if method is not closing]
     for method in methods:
         reseed(recipe.seed, torch.device("cpu"))
         method.build(scorer, schema)
@@ -171,6 +177,11 @@ def repair(
     )
     with within(recipe.tolerance, scorer, probes[:10_000]) as kept:
         train_stage(scorer, Replay(gamma=1.0), methods, stage, report)
+        if closing is not None:
+            own = subsets[attributes[-1]]
+            kept["counterweight"] = counterweigh(
+                scorer, train.iloc[own.id], own.tokens, closing, recipe.tolerance
+            )
     done = {
         "epochs": schedule.epochs,
         "lr": schedule.lr,

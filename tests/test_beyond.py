@@ -1,0 +1,83 @@
+"""The re-split, the data check, the cheap baselines and `recommended`."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hatedebias import InputError, check_data, export, predict, report, run, sweep
+from hatedebias.data.catalog import open_data
+from hatedebias.data.release import read_release
+from hatedebias.data.resplit import is_development, resplit
+from hatedebias.experiments.check import cut_down
+from hatedebias.experiments.config import configure
+from hatedebias.experiments.trial import trial
+
+
+@pytest.fixture(scope="module")
+def tiny():
+    return cut_down(open_data("demo"), 200)
+
+
+def test_the_check_finds_the_official_faults_and_none_in_the_resplit(corpora, cli):
+    status, out, _ = cli("check-data", "--json", lexicon="surge")
+    kinds = {fault["kind"] for fault in json.loads(out)}
+    assert status == 0 and kinds == {"label shift", "word shift", "leakage", "duplicates", "dominant author"}
+    assert "5,166 of 23,276" in out
+    assert check_data("hatedebias-resplit", lexicon="surge").empty
+
+
+def test_no_kept_back_author_comes_from_the_test_file(corpora):
+    tables = read_release()
+    quarter = is_development(tables["test"].author)
+    rows = pd.concat(resplit(tables).values())
+    assert (
+        0.23 < quarter.mean() < 0.27 and len(open_data("hatedebias").held_out["development"]) == quarter.sum()
+    )
+    assert not rows.author[rows.origin == "development"].isin(tables["test"].author[~quarter]).any()
+
+
+def test_the_check_reads_a_file_and_shows_no_post(cli, tiny):
+    rows = tiny.held_out["test"][["text", "label", "age"]]
+    pd.concat([rows.assign(split="train"), rows[:50].assign(split="test")]).to_csv("mine.csv", index=False)
+    status, out, _ = cli("check-data", data="mine.csv")
+    assert status == 0 and "50 of 50 rows (100.0%) repeat a text of train" in out
+    assert not any(text in out for text in rows.text)
+
+
+def test_tfidf_stands_in_the_tables_beside_an_encoder(small, tiny):
+    runs = sweep("tfidf,finetune", "agce", workers=0, quiet=True, **small | {"data": tiny}).runs
+    assert [r.config["settings"]["model"] for r in runs] == ["none", "demo"]
+    with pytest.raises(InputError, match="no model to export"):
+        export(runs[0], "model")
+    with pytest.raises(InputError, match="takes no debiaser"):
+        run(method="tfidf+cl", **small)
+    assert set(report().tables["5"].dropna(subset="f1_macro").method) == {"tfidf", "finetune"}
+
+
+def test_explicit_arguments_override_the_alias(monkeypatch):
+    monkeypatch.setattr("hatedebias.experiments.config.revision_of", lambda model: model)
+    own, told = (
+        configure("recommended", "demo", "quick", **given) for given in ({}, {"model": "demo", "lr": 0.1})
+    )
+    assert own.own_model and "MiniLM" in own.settings.model and own.settings.train_layers == 1
+    assert not told.own_model and (told.settings.model, told.settings.lr) == ("demo", 0.1)
+
+
+def test_recommended_keeps_the_protocol_and_ships(small, tiny):
+    result = run("ag", "recommended", quiet=True, **small | {"data": tiny})
+    assert len(result.records()[1]["replay"]["age"]) == 20
+    blind = tiny.held_out["test"].assign(age="older", gender="male")
+    again = trial("recommended", "ag", data=replace(tiny, held_out={"test": blind}))
+    np.testing.assert_array_equal(again.scores, result.scores)
+    blind[["text"]].to_csv("posts.csv", index=False)
+    predict("posts.csv", model=export(result, "model"), out="scored.csv")
+    np.testing.assert_allclose(pd.read_csv("scored.csv").score, result.scores[-1], atol=1e-4)
+
+
+def test_training_never_sees_the_counterweight(tiny):
+    plain, weighed = (trial("counterweight", "ag", data=tiny, counterweight=weight) for weight in (0, 30))
+    assert np.abs(plain.scores[0] - weighed.scores[0]).max() > 0.01
+    np.testing.assert_allclose(plain.losses[1], weighed.losses[1], atol=1e-4)
