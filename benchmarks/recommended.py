@@ -2,7 +2,7 @@
 
 python benchmarks/recommended.py [FOLDER]
 
-Finished stages are kept in the run store, so an interrupted command carries on. Allow an hour on two cores.
+Finished stages are kept in the run store, so an interrupted command carries on. Allow two hours on two cores.
 """
 
 import sys
@@ -25,7 +25,7 @@ from hatedebias.experiments.results import Run
 from hatedebias.experiments.sweep import sweep
 
 HERE = Path(__file__).parent
-FROZEN = {"model": "sentence-transformers/all-MiniLM-L6-v2", "train_layers": 1, "lr": 1e-3}
+FROZEN: dict[str, Any] = {"model": "sentence-transformers/all-MiniLM-L6-v2", "train_layers": 1, "lr": 1e-3}
 FIGURES = ("f1_macro", "fpr", "fnr", "aab")
 
 

@@ -17,7 +17,8 @@ COPIES = """
 import dataclasses, pandas, hatedebias.data.catalog
 data = hatedebias.data.catalog.open_data("hatedebias")
 train, test = (pandas.concat([rows] * {}, ignore_index=True) for rows in (data.train, data.held_out["test"]))
-hatedebias.run(data=dataclasses.replace(data, train=train, held_out=dict(test=test)), preset="quick", quiet=True)
+more = dataclasses.replace(data, train=train, held_out=dict(test=test))
+hatedebias.run("ag", data=more, preset="quick", quiet=True)
 """
 
 
@@ -33,7 +34,10 @@ def commands(which: str) -> Iterator[tuple[str, list[str]]]:
         yield "MiniLM's top layer, clf+cl, again", words
     elif which == "scale":
         for copies in (1, 10):
-            yield f"quick clf+cl, {copies} x the rows", [sys.executable, "-c", COPIES.format(copies)]
+            yield (
+                f"quick clf+cl, order ag, {copies} x the rows",
+                [sys.executable, "-c", COPIES.format(copies)],
+            )
     else:
         sys.exit(__doc__)
 

@@ -116,7 +116,7 @@ def test_the_selector_chooses_on_validation_rows_alone():
 def test_the_command_pools_its_folds_and_masks_words(cli, tmp_path):
     comments = FEW.assign(thread=[f"=t{i}" for i in FEW.index], text=FEW.text.str.split("\n")).explode("text")
     comments.to_csv("comments.csv", index=False)
-    flags = {**SMALL, "lexicon": "demo", "folds": 2, "workers": 0, "session": "thread"}
+    flags = SMALL | {"epochs": 5, "lexicon": "demo", "folds": 2, "workers": 0, "session": "thread"}
     status, printed, _ = cli("idxcb", "--json", source="comments.csv", out="out", **flags)
     metrics, predictions = json.loads(printed), pd.read_csv("out/predictions.csv")
     assert status == 0 and metrics == json.loads((tmp_path / "out/metrics.json").read_text())

@@ -30,7 +30,7 @@ def best_weight(
         found.append((m["fped"]["all"] or 0, weight, m["fpr"]))
     return float(min(entry for entry in found if entry[2] <= found[0][2] + tolerance)[1])
 
-# %% ../../nbs/workflows/balance.ipynb #33ae95f0
+# %% ../../nbs/workflows/balance.ipynb #58b1a92d
 def _can_fold(scorer: Scorer) -> bool:
     return scorer.bias is not None and scorer.encoder.tokenizer.padding_side == "right"
 
@@ -64,8 +64,8 @@ def counterweigh(
         margin, (x @ correction[:-1] + correction[-1]).numpy(), rows, method.counterweight, tolerance
     )
     step = torch.outer(scorer.verdict.mask / scorer.verdict.slope, weight * correction.to(last.weight))
-    last.weight -= step[:, :-1]
-    last.bias -= step[:, -1]
+    last.weight.data -= step[:, :-1]
+    last.bias.data -= step[:, -1]
     return weight
 
 # %% ../../nbs/workflows/balance.ipynb #30173463
