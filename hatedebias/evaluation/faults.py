@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['Splits', 'Fault', 'shifts', 'leaks', 'duplicates', 'dominant_authors', 'thin_groups', 'find_faults']
 
-# %% ../../nbs/evaluation/faults.ipynb #e4692df3
+# %% ../../nbs/evaluation/faults.ipynb #e5365f5d
 from collections.abc import Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 from scipy import stats
 
