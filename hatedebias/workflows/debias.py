@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['debias']
 
-# %% ../../nbs/workflows/debias.ipynb #20016ef1
+# %% ../../nbs/workflows/debias.ipynb #602f679d
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -178,7 +178,7 @@ def _ship(folder: Path, scorer: Scorer, attributes: list[str]) -> Scorer:
     scorer.save(folder)
     return load_scorer(folder, device=str(scorer.encoder.device).removesuffix(":0"))
 
-# %% ../../nbs/workflows/debias.ipynb #cc4cee38
+# %% ../../nbs/workflows/debias.ipynb #2d200976
 def debias(
     data: Any,
     model: str | Path,
@@ -233,9 +233,11 @@ def debias(
         scorer = load_scorer(model, model_positive, device, max_length, depth)
     if method == "auto":
         anchor, weigh, match = methods
-        assert isinstance(weigh, Counterweight)
         own = rows[(rows["attribute"] == name) & (rows["part"] == "train")]
-        methods = [anchor, weigh if words is None and swearing_drives(scorer, own, weigh) else match]
+        methods = [
+            anchor,
+            weigh if words is None and swearing_drives(scorer, own, cast(Counterweight, weigh)) else match,
+        ]
         method = "+".join(part.name for part in methods)
     if not quiet:
         say(f"Method   {method}\n{_plan(scorer, rows, name)}")

@@ -6,12 +6,12 @@
 __all__ = ['DEFAULT_METHOD', 'DEFAULT_WEIGHTS', 'SHARES', 'Recipe', 'choose_methods', 'schedule_for', 'affordable_layers',
            'layers_to_train', 'matching_offset', 'within', 'repair']
 
-# %% ../../nbs/workflows/repair.ipynb #0cbd6584
+# %% ../../nbs/workflows/repair.ipynb #d5d31ea9
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, cast, get_type_hints
 
 import numpy as np
 import pandas as pd
@@ -144,7 +144,7 @@ def within(tolerance: float, scorer: Scorer, rows: pd.DataFrame) -> Iterator[dic
         if cost <= tolerance:
             break
 
-# %% ../../nbs/workflows/repair.ipynb #3cace119
+# %% ../../nbs/workflows/repair.ipynb #dc717b91
 def repair(
     scorer: Scorer,
     rows: pd.DataFrame,
@@ -166,7 +166,7 @@ def repair(
     )
     subsets = make_subsets(train, schema, attributes, encoder)
     schedule = schedule_for(recipe, len(train), encoder.network.config.hidden_size)
-    closing = next((method for method in methods if isinstance(method, Counterweight)), None)
+    closing = next((cast(Counterweight, m) for m in methods if m.name == "counterweight"), None)
     methods = [method for method in methods if method is not closing]
     for method in methods:
         reseed(recipe.seed, torch.device("cpu"))
