@@ -47,12 +47,12 @@ def as_deployed(model: nn.Module) -> Iterator[None]:
     finally:
         model.train(was_training)
 
-# %% ../../nbs/idxcb/vanilla.ipynb #4e6b14b2
+# %% ../../nbs/idxcb/vanilla.ipynb #0f8e2825
 def beside_batch(head: nn.Module, h: Tensor, batch: Tensor) -> Tensor:
     "The logits of `h`, with any batch statistics taken from `batch`."
-    if not isinstance(head, NormalisedHead) or len(batch) < 2:
+    if len(batch) < 2 or not any(isinstance(layer, nn.BatchNorm1d) for layer in head.children()):
         return head(h)
-    first, norm, *rest = head
-    assert isinstance(norm, _BatchNorm)
+    first, norm, *rest = head.children()
+    assert isinstance(norm, nn.BatchNorm1d)
     variance, mean = torch.var_mean(first(batch), dim=0, correction=0)
     return nn.Sequential(*rest)((first(h) - mean) * (variance + norm.eps).rsqrt() * norm.weight + norm.bias)
