@@ -17,7 +17,7 @@ from typing import Any
 
 from ..support.files import digest
 
-# %% ../../nbs/experiments/fingerprint.ipynb #431e5866
+# %% ../../nbs/experiments/fingerprint.ipynb #0be6178a
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _BOOKKEEPING = (
     "__doc__",
@@ -34,6 +34,10 @@ def _is_ours(module: str | None, packages: set[str]) -> bool:
     if (module or "").partition(".")[0] in packages:
         return True
     file = getattr(sys.modules.get(module or ""), "__file__", None)
+    if file and re.search(
+        r"[\\/](site|dist)-packages[\\/]", file
+    ):  # installed for the user, or in another environment
+        return False
     return not file.startswith(_LIBRARIES) if file else module not in (*sys.builtin_module_names, None)
 
 
