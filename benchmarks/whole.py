@@ -32,6 +32,7 @@ def commands(which: str) -> Iterator[tuple[str, list[str]]]:
         words = [*QUICK, "--model", "sentence-transformers/all-MiniLM-L6-v2", "--train-layers", "1"]
         yield "MiniLM's top layer, clf+cl, empty cache", words
         yield "MiniLM's top layer, clf+cl, again", words
+        yield "MiniLM's top layer, finetune, same cache", [*words, "--method", "finetune"]
     elif which == "scale":
         for copies in (1, 10):
             yield (
