@@ -1,0 +1,122 @@
+"""Train what the HateDebias tables lack, and add it to papers/hatedebias/measured/runs.csv.
+
+    python -m benchmarks.hatedebias_tables [TABLE ...] [--orders four] [--dry-run]
+
+The file is rewritten after each method, and a run that it holds is not trained again. So the work can be
+stopped, or carried on from another clone. To measure afresh, name an empty folder with --out.
+"""
+
+import argparse
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from io import StringIO
+from itertools import permutations
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock
+
+from hatedebias.experiments.results import Run
+from hatedebias.experiments.sweep import sweep
+from hatedebias.reports.measures import measure
+from hatedebias.reports.published import published
+from hatedebias.reports.report import run_table
+from hatedebias.reports.selection import sort_runs
+from hatedebias.support.files import atomic
+
+ALL = tuple(map("".join, permutations("agce")))
+FOUR = ("agce", "geac", "ecga", "caeg")  # each attribute once in each place, and once after each other
+HALF = {"precision": "bfloat16"}  # for base-size encoders: faster on a GPU, or a CPU with AVX-512 BF16
+KEYS = ["preset", "method", "changed", "seed", "order"]
+
+
+@dataclass(frozen=True)
+class Row:
+    """A row of a table: `settings` are its changes to the preset."""
+
+    method: str
+    orders: Sequence[str] = ALL
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seed: int = 0
+    preset: str = "quick"
+
+    @property
+    def changed(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.settings.items()) or "nothing"
+
+    def train(self, orders: Sequence[str], **engine: Any) -> list[Run]:
+        lengths = None if self.method.startswith("mtl") else "2,3,4"  # Table 7 needs no further training
+        options: dict[str, Any] = {"preset": self.preset, "lengths": lengths, **self.settings, **engine}
+        return sweep(self.method, list(orders), [self.seed], **options).runs
+
+
+def tables() -> dict[str, list[Row]]:
+    def rows(methods: Sequence[str], seed: int = 0) -> list[Row]:
+        return [Row(method, seed=seed) for method in dict.fromkeys(methods)]
+
+    tests, encoders = published("a6"), ("google-bert/bert-base-uncased", "FacebookAI/roberta-base")
+    top_layer = [{"model": model, "train_layers": 1, **HALF} for model in encoders]
+    one_change = [{name: value} for name in ("gamma", "alpha", "sigma") for value in (0.05, 0.15)]
+    return {
+        "5": rows(published("5")["method"]),
+        **{name: rows(published("6")["method"]) for name in ("6", "7", "a5")},
+        "a1": rows([*published("a1")["method"], "clf-task+cl"]),
+        "a2": rows(["clf+cl"]),
+        "a3": [Row(m, FOUR, own) for own in top_layer for m in published("a3")["method"].unique()],
+        "a4": [Row("clf+cl", FOUR, own) for own in ({}, *one_change)],
+        "a6": rows([*tests["method"], *tests["against"]]),
+        "seeds": [row for seed in (1, 2) for row in rows(["finetune", "er+cl", "clf+cl"], seed)],
+        "base": [Row("clf+cl", ["agce"], {"epochs": 1, **HALF}, preset="paper")],
+    }
+
+
+def missing(row: Row, have: pd.DataFrame, wanted: Sequence[str]) -> list[str]:
+    """The orders of `row`, among `wanted`, that `have` lacks. A joint run has one, whatever its name."""
+    done = set(have[KEYS].itertuples(index=False, name=None))
+    orders = ["agce"] if row.method.startswith("mtl") else [o for o in row.orders if o in wanted]
+    return [o for o in orders if (row.preset, row.method, row.changed, str(row.seed), o) not in done]
+
+
+def read(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype=str) if path.exists() else pd.DataFrame(columns=KEYS)
+
+
+def add(path: Path, row: Row, runs: Sequence[Run]) -> None:
+    """Other rows are kept as they are written, and several commands may add to one file."""
+    new = run_table(measure(sort_runs(runs)[0])).assign(method=row.method)
+    new.insert(1, "changed", row.changed)
+    new = pd.read_csv(StringIO(new.to_csv(index=False, float_format="%.6g")), dtype=str)
+    with FileLock(Path(gettempdir()) / "hatedebias_tables.lock"), atomic(path) as partial:
+        both = pd.concat([read(path), new]).drop_duplicates(KEYS)
+        both.sort_values([*KEYS[:-1], "length", "order"]).to_csv(partial, index=False)
+
+
+def main() -> None:
+    plan = tables()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(plan)} (default: all)")
+    parser.add_argument("--orders", choices=["all", "four"], default="all")
+    parser.add_argument("--methods", help="keep only these rows, with commas")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "papers/hatedebias/measured")
+    parser.add_argument("--workers", type=int)
+    parser.add_argument("--dry-run", action="store_true", help="list what is missing, and train nothing")
+    given = parser.parse_args()
+    names, path = given.tables or list(plan), given.out / "runs.csv"
+    if unknown := set(names) - plan.keys():
+        parser.error(f"no table {min(unknown)}; choose from {', '.join(plan)}")
+    rows = {repr(row): row for name in names for row in plan[name]}.values()
+    kept = given.methods.split(",") if given.methods else [row.method for row in rows]
+    if unknown := set(kept) - {row.method for row in rows}:
+        parser.error(f"those tables have no row {min(unknown)}")
+    wanted = FOUR if given.orders == "four" else ALL
+    for row in rows:
+        if row.method in kept and (orders := missing(row, read(path), wanted)):
+            print(f"{row.method}, seed {row.seed}, changing {row.changed}: {len(orders)} orders", flush=True)
+            if not given.dry_run:
+                add(path, row, row.train(orders, workers=given.workers))
+
+
+if __name__ == "__main__":
+    main()
