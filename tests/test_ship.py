@@ -136,17 +136,16 @@ def test_a_second_call_protects_the_first_attribute_without_its_file(deployed, c
     age, gender = json.loads(out)["attributes"].values()
     first = json.loads(Path("archive/metrics.json").read_text())["attributes"]["age"]
     assert age["before"] == first["after"]
-    assert (
-        age["after"]["gap"] < 0.5 * first["before"]["gap"]
-        and gender["after"]["gap"] < 0.6 * gender["before"]["gap"]
-    )
+    assert gender["after"]["gap"] < 0.6 * gender["before"]["gap"]
 
-    fresh = demo_posts(4000, seed=14).query("label == 0")
+    # The age gap is judged on many new rows: on the 561 harmless held-out ones its standard error is 3 points.
+    fresh = demo_posts(16000, seed=14).query("label == 0")
     forgetful = debias(july, "archive/model", "control", attribute="gender", forget=True, lr=3e-3, **QUICK)
-    kept, lost = (
+    original, kept, lost = (
         np.ptp(pd.Series(load_scorer(model).score(fresh.text) >= 0.5).groupby(fresh.age.to_numpy()).mean())
-        for model in ("july/model", forgetful.model)
+        for model in (deployed, "july/model", forgetful.model)
     )
+    assert kept < 0.5 * original
     assert kept < lost - 0.02 and "No longer protected" in str(forgetful)
 
     shipped = b"".join(file.read_bytes() for file in Path("july/model").iterdir())
