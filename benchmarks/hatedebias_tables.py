@@ -1,13 +1,13 @@
 """Train what the HateDebias tables lack, and add it to papers/hatedebias/measured/runs.csv.
 
-    python -m benchmarks.hatedebias_tables [TABLE ...] [--orders four] [--dry-run]
+    python -m benchmarks.hatedebias_tables [TABLE ...] [--preset paper] [--orders four] [--dry-run]
 
 The file is rewritten after each method, and a run that it holds is not trained again. So the work can be
 stopped, or carried on from another clone. To measure afresh, name an empty folder with --out.
 """
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from io import StringIO
 from itertools import permutations
@@ -28,7 +28,8 @@ from hatedebias.support.files import atomic
 
 ALL = tuple(map("".join, permutations("agce")))
 FOUR = ("agce", "geac", "ecga", "caeg")  # each attribute once in each place, and once after each other
-HALF = {"precision": "bfloat16"}  # for base-size encoders: faster on a GPU, or a CPU with AVX-512 BF16
+BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
+HALF: dict[str, Any] = {"precision": "bfloat16"}  # fast on a GPU or with AVX-512 BF16, and slow elsewhere
 KEYS = ["preset", "method", "changed", "seed", "order"]
 
 
@@ -46,28 +47,44 @@ class Row:
     def changed(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.settings.items()) or "nothing"
 
+    @property
+    def joint(self) -> bool:
+        return self.method.startswith("mtl")
+
     def train(self, orders: Sequence[str], **engine: Any) -> list[Run]:
-        lengths = None if self.method.startswith("mtl") else "2,3,4"  # Table 7 needs no further training
+        lengths = None if self.joint else "2,3,4"  # Table 7 needs no further training
         options: dict[str, Any] = {"preset": self.preset, "lengths": lengths, **self.settings, **engine}
         return sweep(self.method, list(orders), [self.seed], **options).runs
 
 
-def tables() -> dict[str, list[Row]]:
-    def rows(methods: Sequence[str], seed: int = 0) -> list[Row]:
-        return [Row(method, seed=seed) for method in dict.fromkeys(methods)]
+def tables(preset: str = "quick") -> dict[str, list[Row]]:
+    """Each table's rows. At `quick`, Tables A3 and A4 are cut down to what a CPU can do."""
 
-    tests, encoders = published("a6"), ("google-bert/bert-base-uncased", "FacebookAI/roberta-base")
-    top_layer = [{"model": model, "train_layers": 1, **HALF} for model in encoders]
-    one_change = [{name: value} for name in ("gamma", "alpha", "sigma") for value in (0.05, 0.15)]
-    return {
+    def rows(methods: Iterable[str], orders: Sequence[str] = ALL, seed: int = 0, **own: Any) -> list[Row]:
+        return [Row(method, orders, own, seed, preset) for method in dict.fromkeys(methods)]
+
+    tests, backbones = published("a6"), published("a3")
+    grid = published("a4")[["gamma", "alpha", "sigma"]].to_dict("records")
+    changes = [{str(name): value for name, value in point.items() if value != 0.1} for point in grid]
+    shared = {
         "5": rows(published("5")["method"]),
         **{name: rows(published("6")["method"]) for name in ("6", "7", "a5")},
         "a1": rows([*published("a1")["method"], "clf-task+cl"]),
         "a2": rows(["clf+cl"]),
-        "a3": [Row(m, FOUR, own) for own in top_layer for m in published("a3")["method"].unique()],
-        "a4": [Row("clf+cl", FOUR, own) for own in ({}, *one_change)],
         "a6": rows([*tests["method"], *tests["against"]]),
-        "seeds": [row for seed in (1, 2) for row in rows(["finetune", "er+cl", "clf+cl"], seed)],
+    }
+    if preset == "paper":
+        return shared | {
+            "a3": [
+                row for name in backbones["model"].unique() for row in rows(backbones["method"], model=name)
+            ],
+            "a4": [row for own in changes for row in rows(["clf+cl"], **own)],
+        }
+    top_layers = [{"model": model, "train_layers": 1, **HALF} for model in (BERT, ROBERTA)]
+    return shared | {
+        "a3": [row for own in top_layers for row in rows(backbones["method"], FOUR, **own)],
+        "a4": [row for own in changes if len(own) < 2 for row in rows(["clf+cl"], FOUR, **own)],
+        "seeds": [row for seed in (1, 2) for row in rows(["finetune", "er+cl", "clf+cl"], seed=seed)],
         "base": [Row("clf+cl", ["agce"], {"epochs": 1, **HALF}, preset="paper")],
     }
 
@@ -75,7 +92,7 @@ def tables() -> dict[str, list[Row]]:
 def missing(row: Row, have: pd.DataFrame, wanted: Sequence[str]) -> list[str]:
     """The orders of `row`, among `wanted`, that `have` lacks. A joint run has one, whatever its name."""
     done = set(have[KEYS].itertuples(index=False, name=None))
-    orders = ["agce"] if row.method.startswith("mtl") else [o for o in row.orders if o in wanted]
+    orders = ["agce"] if row.joint else [o for o in row.orders if o in wanted]
     return [o for o in orders if (row.preset, row.method, row.changed, str(row.seed), o) not in done]
 
 
@@ -93,29 +110,36 @@ def add(path: Path, row: Row, runs: Sequence[Run]) -> None:
         both.sort_values([*KEYS[:-1], "length", "order"]).to_csv(partial, index=False)
 
 
-def main() -> None:
-    plan = tables()
+def stages(row: Row, orders: Sequence[str]) -> int:
+    """Orders that begin alike share those stages."""
+    return 1 if row.joint else len({order[:n] for order in orders for n in (1, 2, 3, 4)})
+
+
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(plan)} (default: all)")
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(tables())} (default: all)")
+    parser.add_argument("--preset", choices=["quick", "paper"], default="quick")
     parser.add_argument("--orders", choices=["all", "four"], default="all")
     parser.add_argument("--methods", help="keep only these rows, with commas")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "papers/hatedebias/measured")
     parser.add_argument("--workers", type=int)
     parser.add_argument("--dry-run", action="store_true", help="list what is missing, and train nothing")
-    given = parser.parse_args()
-    names, path = given.tables or list(plan), given.out / "runs.csv"
-    if unknown := set(names) - plan.keys():
+    given = parser.parse_args(argv)
+    plan, path = tables(given.preset), given.out / "runs.csv"
+    if unknown := set(given.tables) - plan.keys():
         parser.error(f"no table {min(unknown)}; choose from {', '.join(plan)}")
-    rows = {repr(row): row for name in names for row in plan[name]}.values()
+    rows = {repr(row): row for name in given.tables or plan for row in plan[name]}.values()
     kept = given.methods.split(",") if given.methods else [row.method for row in rows]
     if unknown := set(kept) - {row.method for row in rows}:
         parser.error(f"those tables have no row {min(unknown)}")
-    wanted = FOUR if given.orders == "four" else ALL
+    wanted, total = FOUR if given.orders == "four" else ALL, 0
     for row in rows:
         if row.method in kept and (orders := missing(row, read(path), wanted)):
-            print(f"{row.method}, seed {row.seed}, changing {row.changed}: {len(orders)} orders", flush=True)
+            total += (count := stages(row, orders))
+            print(f"{row.method}, seed {row.seed}, changing {row.changed}: {count} stage(s)", flush=True)
             if not given.dry_run:
                 add(path, row, row.train(orders, workers=given.workers))
+    print(f"{total:,} stage(s) {'missing' if given.dry_run else 'added'}.")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ With no name, it runs the studies that have no folder yet. Finished folds are ke
 """
 
 import argparse
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -52,12 +53,12 @@ def tables(name: str, study: Study) -> dict[str, pd.DataFrame]:
     return kept
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("studies", nargs="*", help=f"any of {', '.join(STUDIES)}")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "papers/idxcb/measured")
     parser.add_argument("--workers", type=int)
-    given = parser.parse_args()
+    given = parser.parse_args(argv)
     if unknown := set(given.studies) - STUDIES.keys():
         parser.error(f"no study {min(unknown)}; choose from {', '.join(STUDIES)}")
     for name in given.studies or [name for name in STUDIES if not (given.out / name).exists()]:
