@@ -22,10 +22,12 @@ METHODS = "vanilla,de,fc,idxcb,idxcb-eb,idxcb-bf,idxcb-ef"
 TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 TOP_LAYER = {"source": "swad", "train_layers": 1, "precision": "bfloat16", "folds": 1, "hatecheck": False}
+PAPER_FORM = {"mask_with": "token", "fned_weight": 1, "constraint_share": 0.2}
 STUDIES: dict[str, dict[str, Any]] = {
     "toxichat": {"source": "toxichat", "target": "convabuse", "method": METHODS},
     "convabuse": {"source": "convabuse", "target": "toxichat", "method": METHODS},
     "swad": {"source": "swad", "method": METHODS},
+    "paper_form": {"source": "toxichat", "target": "convabuse", "method": "idxcb", **PAPER_FORM},
     "beta": {"source": "swad", "method": "idxcb", "beta": "0.2,0.4,0.6,0.8,1"},
     "roberta": {**TOP_LAYER, "method": "vanilla,idxcb", "model": ROBERTA},
     "encoders": {**TOP_LAYER, "method": "vanilla", "model": [TINY, MINILM, BERT, ROBERTA]},
@@ -45,6 +47,8 @@ def runs(study: Study) -> pd.DataFrame:
 def tables(name: str, study: Study) -> dict[str, pd.DataFrame]:
     """What is published. Words are masked, or left out, so that no file holds the lexicon."""
     kept = {"runs": runs(study)}
+    if (check := study.hatecheck()) is not None and name in ("toxichat", "paper_form"):
+        kept["hatecheck"] = check.reset_index()
     if name == "encoders":
         return kept | {"words": all_words_table(study)[["variant", "harmless", "abusive", "fprd", "fnrd"]]}
     if name in ("toxichat", "convabuse", "swad"):
