@@ -203,3 +203,10 @@ def test_the_published_tables_agree_with_the_papers_own_averages():
     for _, rows in published("6", "idxcb").groupby("corpus"):
         figures = rows[["vanilla", "idxcb"]].to_numpy()
         np.testing.assert_allclose(figures[:-1].mean(axis=0), figures[-1], atol=0.001)
+
+
+def test_options_of_other_commands_are_named(capsys):
+    with pytest.raises(InputError, match="Unknown option 'data'.*source"):
+        run_idxcb(FEW, data="posts.csv", **STUDY)
+    run_idxcb(FEW, method="vanilla", author="user", **STUDY)
+    assert "author has no effect" in capsys.readouterr().err

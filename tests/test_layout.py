@@ -2,6 +2,7 @@
 
 import ast
 import re
+from importlib.util import resolve_name
 
 LEVELS = ["support", "data", "evaluation", "models", "training", "debiasers strategies idxcb"]
 LEVELS += ["experiments", "reports", "workflows", "commands"]
@@ -9,14 +10,17 @@ RANK = {folder: rank for rank, level in enumerate(LEVELS) for folder in level.sp
 
 
 def test_modules_import_only_from_earlier_folders(root):
-    faults = []
+    faults, crossings = [], 0
     for file in (root / "hatedebias").glob("*/*.py"):
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("hatedebias."):
-                here, there = file.parent.name, node.module.split(".")[1]
-                if there != here and RANK[there] >= RANK[here]:
-                    faults.append(f"{here}/{file.name} imports {node.module}")
-    assert not faults
+            if isinstance(node, ast.ImportFrom):
+                here = file.parent.name
+                name = resolve_name("." * node.level + (node.module or ""), f"hatedebias.{here}")
+                there = name.split(".")[1] if name.startswith("hatedebias.") else here
+                if there != here:
+                    crossings += 1
+                    faults += [f"{here}/{file.name} imports {name}"] * (RANK[there] >= RANK[here])
+    assert not faults and crossings > 200
 
 
 def test_the_sidebar_lists_every_page(root):

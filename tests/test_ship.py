@@ -237,6 +237,13 @@ def test_export_retrains_dropped_weights_and_overwrites_nothing(small, cli):
     assert result.folder.name in cli("export", "nothing", "other")[2]
 
 
+def test_export_retrains_a_run_that_unset_its_methods_default(small):
+    result = run("a", "recommended", **small, train_layers="none", quiet=True)
+    next(Path("runs").rglob("weights.safetensors")).unlink()
+    scores = load_scorer(export(result, "shipped")).score(open_data("demo").held_out["test"].text)
+    np.testing.assert_allclose(scores, result.scores[-1], atol=1e-4)
+
+
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "jsonl", "parquet"])
 def test_predict_keeps_rows_order_and_columns(suffix, deployed):
     table = demo_posts(2100, seed=2)[["age", "text"]].assign(id=[f"{i:05}" for i in range(2100)])

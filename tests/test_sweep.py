@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -14,8 +15,9 @@ import pytest
 import torch
 from distributed import LocalCluster
 
-from hatedebias import InputError, Method, RunError, run, stored_runs, sweep
+from hatedebias import InputError, Method, RunError, run, run_idxcb, stored_runs, sweep
 from hatedebias.data.catalog import open_data
+from hatedebias.data.conversations import demo_sessions
 from hatedebias.experiments.cluster import cores
 from hatedebias.experiments.trial import trial
 
@@ -88,6 +90,11 @@ def test_an_existing_scheduler(tiny, tmp_path):
     }
     with LocalCluster(n_workers=1, threads_per_worker=2, **private) as cluster:
         result = sweep("finetune", "ag,ga", scheduler=cluster.scheduler_address, **tiny | {"preset": "auto"})
+        theirs = {"preset": "paper", "precision": "bfloat16"}
+        with patch("hatedebias.experiments.cluster.automatic_choices", lambda device: theirs):
+            toy = {"model": "demo", "folds": 1, "epochs": 1, "scheduler": cluster.scheduler_address}
+            config = run_idxcb(demo_sessions(60), method="vanilla", lexicon="demo", **toy).config
+        assert {"preset": config["preset"], "precision": config["settings"]["vanilla"]["precision"]} == theirs
         assert cluster.scheduler.n_tasks >= 4 and len(cluster.workers) == 1
     assert [(r.order, r.config["preset"]) for r in result.runs] == [("ag", "quick"), ("ga", "quick")]
 
@@ -136,6 +143,21 @@ def test_a_sweep_keeps_a_runs_weights_and_remakes_dropped_ones(tiny, tmp_path):
     assert len(weights(tmp_path)) == 2
 
 
+def test_keep_weights_overrules_an_interrupted_sweeps_marks(tiny, tmp_path):
+    with (
+        patch("hatedebias.experiments.engine.drop_unneeded", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        sweep("finetune", "agc", workers=0, **tiny)
+    sweep("finetune", "agc", workers=0, keep_weights=True, **tiny)
+    assert len(weights(tmp_path)) == 3
+
+
+def test_precisions_are_not_averaged(tiny):
+    table = sweep("finetune", "a", workers=0, precision="float32,bfloat16", **tiny).table
+    assert [text.rpartition("=")[2] for text in table["settings"]] == ["float32", "bfloat16"]
+
+
 def test_a_dry_run_trains_nothing(cli, small, tmp_path):
     status, out, _ = cli(
         "sweep", "--dry-run", methods="clf+cl,finetune", seeds="0,1", sigma="0.05,0.1", **small
@@ -157,6 +179,8 @@ def test_notebooks_are_written_without_training(tiny, tmp_path):
         ({"gamma": "0.1,7"}, "gamma must"),
         ({"orders": "ag,aa"}, "repeats"),
         ({"workers": -1}, "workers must"),
+        ({"method": "er"}, "Did you mean 'methods'"),
+        ({"order": "ag"}, "Did you mean 'orders'"),
         ({"methods": ""}, "methods is empty"),
         ({"workers": 2, "scheduler": "x"}, "not both"),
     ],

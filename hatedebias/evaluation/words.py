@@ -56,7 +56,7 @@ def word_gaps(
         raise InputError("matches must have one column for each word.")
     return gaps_from_counts(word_counts(label, prediction, matches), words, min_support)
 
-# %% ../../nbs/evaluation/words.ipynb #b9385604
+# %% ../../nbs/evaluation/words.ipynb #fd4b8d59
 def summary_from_counts(counts: np.ndarray, min_support: int = 1) -> dict[str, Any]:
     "FPED, FNED and the words under them; the rates with and without swearing and the rows under them."
     table = gaps_from_counts(counts, [str(i) for i in range(len(counts) - 2)], min_support)
@@ -70,9 +70,9 @@ def summary_from_counts(counts: np.ndarray, min_support: int = 1) -> dict[str, A
 
 
 def word_summary(
-    label: ArrayLike, prediction: ArrayLike, matches: Any, words: Sequence[str] = (), min_support: int = 1
+    label: ArrayLike, prediction: ArrayLike, matches: Any, min_support: int = 1
 ) -> dict[str, Any]:
-    "The overall figures, `None` where undefined. Takes the arguments of `word_gaps`, and names no word."
+    "The overall figures, `None` where undefined. It names no word."
     return summary_from_counts(word_counts(label, prediction, matches), min_support)
 
 # %% ../../nbs/evaluation/words.ipynb #5626b5c0

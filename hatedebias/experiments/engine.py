@@ -119,7 +119,7 @@ def _outcomes(
         with connect(workers, scheduler) as client:
             yield from _on_cluster(client, ready, keep, str(store.root), device, threads)
 
-# %% ../../nbs/experiments/engine.ipynb #8ad5ad42
+# %% ../../nbs/experiments/engine.ipynb #ef9bd865
 def run_jobs(
     jobs: Sequence[Job],
     *,
@@ -138,7 +138,10 @@ def run_jobs(
     if workers is None:  # a lone branch gains nothing from a cluster
         tips = sum(all(child.done for child in node.children) for node in todo)
         workers = 0 if scheduler or tips < 2 else min(tips, usual_workers(device))
-    if not keep_weights:
+    if keep_weights:  # an interrupted sweep may have left marks
+        for node in nodes:
+            node.folder.temporary.unlink(missing_ok=True)
+    else:
         mark_temporary(nodes)
     outcomes = _outcomes(
         ready, lambda node: keep_weights or bool(node.children), store, workers, scheduler, device

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Plan', 'best_layer', 'run_idxcb']
 
-# %% ../../nbs/experiments/idxcb.ipynb #898c256c
+# %% ../../nbs/experiments/idxcb.ipynb #8815063f
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
@@ -14,10 +14,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 
+from ..data.catalog import TABLE_OPTIONS
 from ..data.folds import make_folds, validation_split
 from ..data.hatecheck import load_hatecheck
 from ..data.lexicon import Lexicon, load_lexicon
 from ..data.sessions import CORPORA, Layout, Sessions, load_sessions
+from .cluster import automatic_choices, settle_auto
 from .config import Experiment, configure
 from .engine import run_jobs
 from .registry import load_methods
@@ -32,10 +34,9 @@ from hatedebias.experiments.variants import (
     layers,
     make_variants,
 )
-from ..models.devices import choose_device
 from ..models.pretrained import load_tokenizer, revision_of
 from ..support.console import say
-from ..support.errors import InputError
+from ..support.errors import InputError, unknown
 from ..support.options import Count, Range, coerce
 
 # %% ../../nbs/experiments/idxcb.ipynb #cb66ff20
@@ -156,7 +157,7 @@ def _profanity(wanted: Any, source: Sessions) -> pd.DataFrame | None:
         return None
     return load_hatecheck().query("functionality in ('profanity_nh', 'profanity_h')").reset_index(drop=True)
 
-# %% ../../nbs/experiments/idxcb.ipynb #7cc725da
+# %% ../../nbs/experiments/idxcb.ipynb #67502107
 def run_idxcb(
     source: Any = "toxichat",
     target: Any = None,
@@ -183,13 +184,16 @@ def run_idxcb(
     settings = {name: value for name, value in settings.items() if value is not None}
     layout = Layout(**{f.name: settings.pop(f.name) for f in fields(Layout) if f.name in settings})
     split = coerce("split", settings.pop("split", "test"), Literal["test", "validation"])
-    layer, show, where = (
-        settings.pop("layer", None),
-        coerce("show_words", show_words, bool),
-        choose_device(device),
-    )
+    layer, show = settings.pop("layer", None), coerce("show_words", show_words, bool)
+    for name in sorted(settings.keys() & {"data", "order"}):  # `run` takes these
+        raise unknown("option", name, ["source", "target", "folds"])
+    for name in sorted(settings.keys() & set(TABLE_OPTIONS)):
+        say(
+            f"{name} has no effect on sessions. Their options are: {', '.join(f.name for f in fields(Layout))}."
+        )
     preset = coerce("preset", preset, Literal["auto", "quick", "paper"])
-    preset = preset if preset != "auto" else "quick" if where.type == "cpu" else "paper"
+    here, preset = settle_auto(scheduler, workers, device, preset, settings)
+    preset = automatic_choices(here)["preset"] if preset == "auto" else preset
     load_methods(settings.pop("plugins", None))
     model = settings.pop("model", SESSION_PRESETS[preset]["model"])
     variants = make_variants(method, model, settings.pop("beta", None), layer)
@@ -209,7 +213,7 @@ def run_idxcb(
         lexicon_name,
         coerce("folds", folds, Annotated[int, Range(1, 100)]),
         coerce("min_support", min_support, Count),
-        {**settings, "seed": seed, "preset": preset, "device": device},
+        {**settings, "seed": seed, "preset": preset, "device": here},
         frozenset(name for variant in variants for name in variant.takes),
         {"workers": workers, "scheduler": scheduler, "device": device, "quiet": quiet},
     )

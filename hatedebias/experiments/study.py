@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['RATES', 'SUMS', 'session_figures', 'Scores', 'Comparison', 'Study', 'two_places']
 
-# %% ../../nbs/experiments/study.ipynb #138bb597
+# %% ../../nbs/experiments/study.ipynb #0560510d
 import json
 import warnings
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ from ..data.sessions import Sessions
 from ..evaluation.groups import evaluate
 from ..evaluation.hatecheck import hatecheck_summary
 from ..evaluation.words import chance_fped, word_counts, word_gaps, word_summary
-from .results import percent
+from .results import data_label, percent
 from ..support.files import atomic, write_json
 
 # %% ../../nbs/experiments/study.ipynb #ff2cd52b
@@ -114,7 +114,7 @@ class Comparison(Scores):
                     lines.append((variant, baseline, figure, len(ours), np.mean(ours - theirs), t, p))
         return pd.DataFrame(lines, columns=["variant", "baseline", "figure", "folds", "difference", "t", "p"])
 
-# %% ../../nbs/experiments/study.ipynb #5eab7e51
+# %% ../../nbs/experiments/study.ipynb #7cd484b7
 def _plain(table: pd.DataFrame | pd.Series, orient: Any = "index") -> Any:
     return json.loads(table.to_json(orient=orient, double_precision=15))
 
@@ -131,7 +131,7 @@ class Study(Comparison):
 
     def title(self, part: str | None = None) -> str:
         names = [self.corpora[p].name for p in ("source", part or self.part)]
-        return " → ".join("demo (synthetic)" if name == "demo" else name for name in names)
+        return " → ".join(map(data_label, names))
 
     def hatecheck(self) -> pd.DataFrame | None:
         "The share of HateCheck's harmless and of its hateful profanity that is flagged, averaged over folds."

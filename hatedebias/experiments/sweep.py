@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Sweep', 'sweep']
 
-# %% ../../nbs/experiments/sweep.ipynb #10c8b7af
+# %% ../../nbs/experiments/sweep.ipynb #f25d8fdb
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from typing import Annotated, Any
 import pandas as pd
 
 import hatedebias
-from .cluster import automatic_choices, connect, usual_workers
+from .cluster import settle_auto, usual_workers
 from .engine import run_jobs
 from .estimate import estimate
 from .grid import list_jobs
@@ -24,10 +24,10 @@ from .results import HEADINGS, Run, data_label
 from .run import output_folder
 from ..models.devices import choose_device
 from ..support.console import progress_bar, say
-from ..support.errors import InputError
+from ..support.errors import InputError, unknown
 from ..support.options import Range, coerce
 
-# %% ../../nbs/experiments/sweep.ipynb #0959ed32
+# %% ../../nbs/experiments/sweep.ipynb #9dfdc78b
 @dataclass(frozen=True, repr=False)
 class Sweep:
     "The `runs` of a sweep, and a `table` of their means. After a dry run there are no runs, and the table is the plan."
@@ -45,12 +45,13 @@ class Sweep:
 
 
 def _means(runs: Sequence[Run]) -> pd.DataFrame:
-    rows = []
+    rows, mixed = [], len({run.config["settings"]["precision"] for run in runs}) > 1
     for stored in runs:
         run = Run(stored.folder)  # a copy, whose scores are freed as we go
-        changed = ", ".join(
-            f"{name}={value}" for name, value in run.config["overrides"].items() if name != "seed"
+        shown = run.config["overrides"] | (
+            {"precision": run.config["settings"]["precision"]} if mixed else {}
         )
+        changed = ", ".join(f"{name}={value}" for name, value in shown.items() if name != "seed")
         cell = {"method": run.config["method"], "settings": changed, "stages": len(run.stages)}
         figures = pd.Series({heading: run.metrics[name] for name, heading in HEADINGS.items()}, dtype=float)
         rows.append(cell | dict(100 * figures))
@@ -78,7 +79,7 @@ def _write_notebooks(runs: Sequence[Run], template: Path, folder: Path, quiet: b
                 template, folder / f"{run.folder.name}.ipynb", shown, progress_bar=False
             )
 
-# %% ../../nbs/experiments/sweep.ipynb #5609cd45
+# %% ../../nbs/experiments/sweep.ipynb #3f198eb0
 def sweep(
     methods: Any = "clf+cl",
     orders: Any = "all",
@@ -101,18 +102,11 @@ def sweep(
     `workers` processes are started here (0 trains in this one), unless `scheduler` names a running Dask cluster.
     """
     workers = coerce("workers", workers, Annotated[int, Range(0, 1024)] | None)
-    if workers is not None and scheduler is not None:
-        raise InputError("Give workers or scheduler, not both: a scheduler brings its own workers.")
+    for name in sorted(settings.keys() & {"method", "order", "out"}):  # `run` takes these
+        raise unknown("option", name, ["methods", "orders", "seeds", "lengths", "notebooks"])
     if seeds is not None:
         settings["seed"] = seeds
-    here = device
-    if scheduler is not None:
-        with connect(0, scheduler) as client:
-            theirs, here = client.submit(automatic_choices, device, pure=False).result(), "cpu"
-        preset = theirs["preset"] if preset == "auto" else preset
-        settings["precision"] = (
-            theirs["precision"] if settings.get("precision", "auto") == "auto" else settings["precision"]
-        )
+    here, preset = settle_auto(scheduler, workers, device, preset, settings)
     jobs = list_jobs(methods, orders, lengths, data, settings, preset=preset, device=here)
     if not quiet:
         first, where = jobs[0][0], scheduler or choose_device(here)

@@ -33,11 +33,12 @@ def group_table(result: Scored) -> pd.DataFrame:
     table = table.assign(fpr=table["fpr"].map(percent), fnr=table["fnr"].map(percent))
     return table.set_axis(["Harmless rows", "FPR (%)", "Abusive rows", "FNR (%)"], axis=1)
 
-# %% ../../nbs/reports/single.ipynb #916d99a0
+# %% ../../nbs/reports/single.ipynb #85023f31
 def beside_the_paper(run: Run) -> pd.DataFrame:
     "This run, the paper's mean over orders for its method, and the paper's row for its order."
     config, s = run.config, run.config["settings"]
-    data = "synthetic demo corpus, not comparable" if config["data"] == "demo" else config["data"]
+    data = "synthetic demo corpus" if config["data"] == "demo" else f"{config['data']}, {s['split']} rows"
+    data += "" if (config["data"], s["split"]) == ("hatedebias", "test") else ", not comparable"
     ours = f"{data}; {s['model'].rpartition('/')[2]}; epochs a stage: {s['epochs']}; seed {s['seed']}"
     rows = {f"This run: {config['method']}, {run.order}": {"Setting": ours, **_headline(run)}}
     if set(run.attributes) != {"age", "gender", "country", "ethnicity"}:

@@ -178,7 +178,7 @@ def _ship(folder: Path, scorer: Scorer, attributes: list[str]) -> Scorer:
     scorer.save(folder)
     return load_scorer(folder, device=str(scorer.encoder.device).removesuffix(":0"))
 
-# %% ../../nbs/workflows/debias.ipynb #2d200976
+# %% ../../nbs/workflows/debias.ipynb #2b9c3747
 def debias(
     data: Any,
     model: str | Path,
@@ -210,6 +210,10 @@ def debias(
             "Give either --attribute, a column of groups, or --lexicon, a list of words. One a call."
         )
     max_gap = coerce("max_gap", max_gap, Weight | None)
+    if max_gap is not None and max_gap > 1:
+        say(
+            f"max_gap is a fraction, so {max_gap:g} allows a gap of {100 * max_gap:g} points. Five points is 0.05."
+        )
     load_methods(plugins)
     (recipe, methods), folder = (
         choose_methods(method, settings | {"tolerance": tolerance}, lexicon),

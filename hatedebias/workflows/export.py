@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['export']
 
-# %% ../../nbs/workflows/export.ipynb #15e38518
+# %% ../../nbs/workflows/export.ipynb #fc804365
 import json
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +21,7 @@ from ..experiments.config import configure
 from ..experiments.registry import load_methods
 from ..experiments.results import HEADINGS, Run, percent, stored_runs
 from ..experiments.run import output_folder
+from ..experiments.settings import HINTS
 from ..experiments.stages import Trainer
 from ..experiments.store import Store, read_record
 from ..models.classifier import Classifier
@@ -77,11 +78,14 @@ def _stored_model(run: Run, weights: Path, plugins: Any) -> Classifier:
         )
     return model.eval()
 
-# %% ../../nbs/workflows/export.ipynb #687ecee6
+# %% ../../nbs/workflows/export.ipynb #2ac97a8c
 def _retrain(run: Run, store: Store, key: str, device: str, options: dict[str, Any]) -> dict[str, Any]:
     "Put the weights back in the store, and measure them."
     config, path = run.config, tuple(map(tuple, run.stages))
-    given = {"data": config["data"], **config["settings"], **options}
+    unset = {
+        name: "none" for name in HINTS if config["settings"].get(name) is None
+    }  # None would mean the default
+    given = {"data": config["data"], **config["settings"], **unset, **options}
     try:
         experiment = configure(config["method"], preset=config["preset"], device=device, **given)
         if experiment.stage_key(path) != key:
