@@ -34,7 +34,9 @@ website:
           - guides/gpus_and_clusters.ipynb
       - section: Results
         contents:
+          - results/reproduction.ipynb
           - results/hatedebias.ipynb
+          - results/idxcb.ipynb
           - results/benchmark.ipynb
           - results/recommended.ipynb
           - results/speed.ipynb
@@ -68,8 +70,8 @@ website:
       - section: ID-XCB
         contents:
           - idxcb/vanilla.ipynb
-          - idxcb/views.ipynb
           - idxcb/rates.ipynb
+          - idxcb/views.ipynb
           - idxcb/constraint.ipynb
           - idxcb/fc.ipynb
           - idxcb/de.ipynb
