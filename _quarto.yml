@@ -1,6 +1,7 @@
 project:
   type: website
   output-dir: _docs
+  post-render: offline.py
 
 format:
   html:

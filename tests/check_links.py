@@ -1,4 +1,4 @@
-"""Fails if a page of the built site links to a local file that is not there: python tests/check_links.py _docs"""
+"""Fails if the built site links to a missing file, or loads from outside: python tests/check_links.py _docs"""
 
 import html
 import re
@@ -9,7 +9,11 @@ from urllib.parse import unquote, urlsplit
 
 def broken(site):
     for page in site.rglob("*.html"):
-        for link in re.findall(r'<[a-z]+ [^>]*?(?:href|src)="([^"]+)"', page.read_text(encoding="utf-8")):
+        text = page.read_text(encoding="utf-8")
+        yield from (
+            f"{page}: loads {link}" for link in re.findall(r'<[a-z]+ [^>]*?src="(https?:[^"]+)"', text)
+        )
+        for link in re.findall(r'<[a-z]+ [^>]*?(?:href|src)="([^"]+)"', text):
             parts = urlsplit(html.unescape(link))
             start = site if parts.path.startswith("/") else page.parent
             if not parts.scheme and parts.path and not (start / unquote(parts.path).lstrip("/")).exists():
