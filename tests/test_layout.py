@@ -1,6 +1,7 @@
 """The rules that keep the book and the package in order."""
 
 import ast
+import json
 import re
 from importlib.util import resolve_name
 
@@ -27,3 +28,10 @@ def test_the_sidebar_lists_every_page(root):
     listed = set(re.findall(r"[\w/]+\.ipynb", (root / "_quarto.yml").read_text()))
     pages = {page.relative_to(root / "nbs").as_posix() for page in (root / "nbs").rglob("*.ipynb")}
     assert listed == {page for page in pages if ".ipynb_checkpoints" not in page}
+
+
+def test_a_title_cell_holds_nothing_that_the_site_would_drop(root):
+    """nbdev turns the first cell into the page's title and description, and discards the rest of it."""
+    for page in (root / "nbs").rglob("*.ipynb"):
+        first = "".join(json.loads(page.read_text(encoding="utf-8"))["cells"][0]["source"])
+        assert re.fullmatch(r"# .+(\n\n> .+)?\s*", first), page.name
