@@ -1,7 +1,7 @@
 project:
   type: website
   output-dir: _docs
-  post-render: offline.py
+  post-render: ../.ci/offline.py  # outside nbs/, where nbdev would rename it
 
 format:
   html:
