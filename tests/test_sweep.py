@@ -92,7 +92,7 @@ def test_an_existing_scheduler(tiny, tmp_path):
         result = sweep("finetune", "ag,ga", scheduler=cluster.scheduler_address, **tiny | {"preset": "auto"})
         theirs = {"preset": "paper", "precision": "bfloat16"}
         with patch("hatedebias.experiments.cluster.automatic_choices", lambda device: theirs):
-            toy = {"model": "demo", "folds": 1, "epochs": 1, "scheduler": cluster.scheduler_address}
+            toy = {"model": "demo", "folds": 1, "workers": 2, "scheduler": cluster.scheduler_address}
             config = run_idxcb(demo_sessions(60), method="vanilla", lexicon="demo", **toy).config
         assert {"preset": config["preset"], "precision": config["settings"]["vanilla"]["precision"]} == theirs
         assert cluster.scheduler.n_tasks >= 4 and len(cluster.workers) == 1

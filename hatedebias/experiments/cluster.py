@@ -98,15 +98,11 @@ def automatic_choices(device: str) -> dict[str, str]:
         "precision": choose_precision("auto", where),
     }
 
-# %% ../../nbs/experiments/cluster.ipynb #cac834e6
-def settle_auto(
-    scheduler: str | None, workers: int | None, device: str, preset: str, settings: dict[str, Any]
-) -> tuple[str, str]:
+# %% ../../nbs/experiments/cluster.ipynb #71e2c250
+def settle_auto(scheduler: str | None, device: str, preset: str, settings: dict[str, Any]) -> tuple[str, str]:
     "The device to check settings on, and the preset. The workers' precision is put in `settings`."
     if scheduler is None:
         return device, preset
-    if workers is not None:
-        raise InputError("Give workers or scheduler, not both: a scheduler brings its own workers.")
     with connect(0, scheduler) as client:
         theirs = client.submit(automatic_choices, device, pure=False).result()
     if settings.get("precision", "auto") == "auto":

@@ -157,7 +157,7 @@ def _profanity(wanted: Any, source: Sessions) -> pd.DataFrame | None:
         return None
     return load_hatecheck().query("functionality in ('profanity_nh', 'profanity_h')").reset_index(drop=True)
 
-# %% ../../nbs/experiments/idxcb.ipynb #67502107
+# %% ../../nbs/experiments/idxcb.ipynb #8c4d3af7
 def run_idxcb(
     source: Any = "toxichat",
     target: Any = None,
@@ -192,7 +192,7 @@ def run_idxcb(
             f"{name} has no effect on sessions. Their options are: {', '.join(f.name for f in fields(Layout))}."
         )
     preset = coerce("preset", preset, Literal["auto", "quick", "paper"])
-    here, preset = settle_auto(scheduler, workers, device, preset, settings)
+    here, preset = settle_auto(scheduler, device, preset, settings)
     preset = automatic_choices(here)["preset"] if preset == "auto" else preset
     load_methods(settings.pop("plugins", None))
     model = settings.pop("model", SESSION_PRESETS[preset]["model"])

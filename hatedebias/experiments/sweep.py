@@ -79,7 +79,7 @@ def _write_notebooks(runs: Sequence[Run], template: Path, folder: Path, quiet: b
                 template, folder / f"{run.folder.name}.ipynb", shown, progress_bar=False
             )
 
-# %% ../../nbs/experiments/sweep.ipynb #3f198eb0
+# %% ../../nbs/experiments/sweep.ipynb #c0dd76b4
 def sweep(
     methods: Any = "clf+cl",
     orders: Any = "all",
@@ -102,11 +102,13 @@ def sweep(
     `workers` processes are started here (0 trains in this one), unless `scheduler` names a running Dask cluster.
     """
     workers = coerce("workers", workers, Annotated[int, Range(0, 1024)] | None)
+    if workers is not None and scheduler is not None:
+        raise InputError("Give workers or scheduler, not both: a scheduler brings its own workers.")
     for name in sorted(settings.keys() & {"method", "order", "out"}):  # `run` takes these
         raise unknown("option", name, ["methods", "orders", "seeds", "lengths", "notebooks"])
     if seeds is not None:
         settings["seed"] = seeds
-    here, preset = settle_auto(scheduler, workers, device, preset, settings)
+    here, preset = settle_auto(scheduler, device, preset, settings)
     jobs = list_jobs(methods, orders, lengths, data, settings, preset=preset, device=here)
     if not quiet:
         first, where = jobs[0][0], scheduler or choose_device(here)

@@ -78,13 +78,12 @@ def _stored_model(run: Run, weights: Path, plugins: Any) -> Classifier:
         )
     return model.eval()
 
-# %% ../../nbs/workflows/export.ipynb #2ac97a8c
+# %% ../../nbs/workflows/export.ipynb #0c693266
 def _retrain(run: Run, store: Store, key: str, device: str, options: dict[str, Any]) -> dict[str, Any]:
     "Put the weights back in the store, and measure them."
     config, path = run.config, tuple(map(tuple, run.stages))
-    unset = {
-        name: "none" for name in HINTS if config["settings"].get(name) is None
-    }  # None would mean the default
+    # To `configure`, None would mean the default.
+    unset = {name: "none" for name in HINTS if config["settings"].get(name) is None}
     given = {"data": config["data"], **config["settings"], **unset, **options}
     try:
         experiment = configure(config["method"], preset=config["preset"], device=device, **given)
