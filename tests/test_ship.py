@@ -1,6 +1,7 @@
 """Scoring, predict, export and debias, on small models that are made here."""
 
 import json
+import re
 import shutil
 import tracemalloc
 from pathlib import Path
@@ -31,6 +32,7 @@ ARCHITECTURES = {
     "distilbert": {"hidden_dim": 64},
     "electra": WIDE | {"embedding_size": 32},
     "gpt2": {"bos_token_id": 2, "eos_token_id": 3},
+    "xlnet": {"d_model": 32, "n_head": 2, "d_head": 16, "d_inner": 64, "bos_token_id": 2, "eos_token_id": 3},
 }
 KINDS = {
     "softmax": {"id2label": {0: "toxic", 1: "non-toxic"}},
@@ -47,6 +49,8 @@ def make(folder, architecture="bert", kind="softmax", auto=AutoModelForSequenceC
     tokenizer.model_max_length, tokenizer.padding_side = 38, side
     tokenizer.init_kwargs["padding_side"] = side
     options = SIZES | ARCHITECTURES[architecture] | KINDS[kind] | {"initializer_range": 0.2}
+    if architecture == "xlnet":  # its positions are relative
+        del options["max_position_embeddings"]
     torch.manual_seed(0)
     network = auto.from_config(
         AutoConfig.for_model(architecture, vocab_size=len(tokenizer), pad_token_id=0, **options)
@@ -91,19 +95,20 @@ def test_scores_are_the_pipelines_before_and_after_moving_the_threshold(architec
     np.testing.assert_allclose(piped("moved", TEXTS[:8]), expected[:8], atol=1e-5)
 
 
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_a_decoder_is_scored_on_its_last_token(side):
-    scorer = load_scorer(make("model", "gpt2", side=side), device="cpu")
+@pytest.mark.parametrize("architecture, side", [("gpt2", "left"), ("gpt2", "right"), ("xlnet", "left")])
+def test_a_decoder_is_scored_on_its_last_token(architecture, side):
+    scorer = load_scorer(make("model", architecture, side=side), device="cpu")
     assert scorer.encoder.tokenizer.padding_side == side
     np.testing.assert_allclose(scorer.score(TEXTS), piped("model"), atol=1e-5)
 
 
 @pytest.mark.parametrize(
     "architecture, kind, layers",
-    [("bert", "multi", None), ("roberta", "single", 1), ("distilbert", "three", 1)],
+    [("bert", "multi", None), ("roberta", "single", 1), ("distilbert", "three", 1), ("xlnet", "softmax", 1)],
 )
 def test_debias_keeps_the_architecture_and_the_pipeline_agrees(architecture, kind, layers):
-    model, posts = make("theirs", architecture, kind), demo_posts(500, seed=3)
+    side = "left" if architecture == "xlnet" else "right"
+    model, posts = make("theirs", architecture, kind, side=side), demo_posts(500, seed=3)
     untouched = revision_of(model)
     result = debias(posts, model, "out", attribute="age", train_layers=layers, **QUICK)
     assert revision_of(model) == untouched
@@ -111,7 +116,7 @@ def test_debias_keeps_the_architecture_and_the_pipeline_agrees(architecture, kin
     assert all(old.get(key) == new.get(key) for key in ("architectures", "id2label", "problem_type"))
     old, new = (load_file(Path(m, "model.safetensors")) for m in (model, result.model))
     changed = [name for name in old if not torch.equal(old[name], new[name])]
-    assert old.keys() == new.keys() and any("classifier" in name for name in changed)
+    assert old.keys() == new.keys() and any(re.search("classifier|logits_proj", name) for name in changed)
     assert any("layer.0" in name for name in changed) == (layers is None)
     held = pd.read_parquet("out/replay.parquet").query("part == 'held out'")
     flagged = piped(result.model, held.text.tolist()) >= 0.5
@@ -119,6 +124,12 @@ def test_debias_keeps_the_architecture_and_the_pipeline_agrees(architecture, kin
     assert (flagged[held.label == 0].mean(), flagged[held.label == 1].mean()) == pytest.approx(
         (after["fpr"], after["recall"])
     )
+
+
+@pytest.mark.parametrize("limit", [0.05, 5])
+def test_a_limit_that_looks_like_points_is_questioned(limit, cli):
+    status, _, said = cli("debias", "absent.csv", model="absent", attribute="age", out="out", max_gap=limit)
+    assert status != 0 and ("Five points is 0.05" in said) == (limit == 5)
 
 
 def test_a_second_call_protects_the_first_attribute_without_its_file(deployed, cli):

@@ -10,6 +10,7 @@ import json
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +36,9 @@ class WholeModel(Encoder):
     "A classifier that is not taken apart: its vector for a text is its outputs."
 
     def __init__(self, spec: EncoderSpec, network: Any, tokenizer: Any) -> None:
-        super().__init__(spec, network, tokenizer)
-        self.width = network.config.num_labels
+        # load_scorer has checked the length. The base class would take XLNet's "no limit", -1, for a limit.
+        super().__init__(replace(spec, max_length=-1), network, tokenizer)
+        self.spec, self.width = spec, network.config.num_labels
         if getattr(network.config, "pad_token_id", None) is None:  # GPT-2 refuses a batch without one
             network.config.pad_token_id = tokenizer.pad_token_id or tokenizer.eos_token_id or 0
 
