@@ -210,4 +210,5 @@ website:
               - support/errors.ipynb
               - support/options.ipynb
               - support/files.ipynb
+              - support/text.ipynb
               - support/console.ipynb

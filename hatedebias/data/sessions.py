@@ -70,10 +70,8 @@ def _own(source: Any, layout: Layout) -> pd.DataFrame:
     text, label = str(layout.text), str(layout.label)
     table = read_table(source, [text, label, *named.values()], encoding=layout.encoding, only=True)
     rows = pd.DataFrame({"id": table.index, **{key: _filled(table, name) for key, name in named.items()}})
-    rows["text"], rows["label"] = (
-        columns.column(table, text),
-        columns.labels(columns.column(table, label), layout.positive),
-    )
+    rows["text"] = columns.column(table, text)
+    rows["label"] = columns.labels(columns.column(table, label), layout.positive)
     if layout.session is None:
         return rows.drop(columns="time", errors="ignore")
     order = rows["id"].unique()

@@ -16,7 +16,7 @@ from scipy import stats
 from ..data.benchmark import Benchmark
 from ..data.columns import printable
 from ..data.lexicon import Lexicon
-from ..data.resplit import text_key
+from ..support.text import fold
 
 # %% ../../nbs/evaluation/faults.ipynb #60a46cfe
 class Fault(NamedTuple):
@@ -76,10 +76,8 @@ def thin_groups(benchmark: Benchmark) -> Iterator[Fault]:
         columns = {"train": train["group"][train["attribute"] == attribute]}
         columns |= {name: rows[attribute][rows["label"] == 0] for name, rows in benchmark.held_out.items()}
         for name, column in columns.items():
-            counts, least = (
-                column.value_counts().reindex(groups, fill_value=0),
-                20 if name == "train" else 100,
-            )
+            counts = column.value_counts().reindex(groups, fill_value=0)
+            least = 20 if name == "train" else 100
             if len(thin := counts[counts < least].sort_values()):
                 listed = ", ".join(f"{printable(group)} ({count})" for group, count in thin[:5].items())
                 more = f" and {len(thin) - 5:,} more" * (len(thin) > 5)
@@ -94,7 +92,7 @@ def find_faults(benchmark: Benchmark, lexicon: Lexicon | None = None) -> pd.Data
     "A row for each fault: its `kind`, `where` it lies, and the `finding`."
     tables = {"train": benchmark.train, **benchmark.held_out}
     tables.pop("development", None)  # it is part of the test split, by design
-    splits = {name: rows.assign(key=text_key(rows["text"])) for name, rows in tables.items()}
+    splits = {name: rows.assign(key=rows["text"].map(fold)) for name, rows in tables.items()}
     found = list(
         shifts("label shift", "Abusive rows", {name: rows["label"] for name, rows in splits.items()})
     )

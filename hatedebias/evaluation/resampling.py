@@ -45,10 +45,8 @@ class Panel:
             codes, names = pd.factorize(pd.Series(column), sort=True)
             counted = (codes >= 0) & ~self.abusive
             entries.append((rows[counted], size + codes[counted]))
-            self.names[attribute], self.cells[attribute] = (
-                list(map(str, names)),
-                slice(size, size + len(names)),
-            )
+            self.names[attribute] = list(map(str, names))
+            self.cells[attribute] = slice(size, size + len(names))
             size += len(names)
         row, cell = np.concatenate(entries, axis=1)
         self._member = sparse.csr_array((np.ones(len(row)), (row, cell)), shape=(len(rows), size))

@@ -22,11 +22,9 @@ from ..support.options import Count, coerce
 # %% ../../nbs/evaluation/words.ipynb #81cf9a61
 def word_counts(label: ArrayLike, prediction: ArrayLike, matches: Any) -> np.ndarray:
     "Columns TN, FP, FN, TP. A row for each word, then one for texts with any word and one for the rest."
-    holds, abusive, flagged = (
-        sparse.csr_array(matches).astype(bool),
-        np.asarray(label),
-        np.asarray(prediction),
-    )
+    holds = sparse.csr_array(matches).astype(bool)
+    abusive = np.asarray(label)
+    flagged = np.asarray(prediction)
     group_rates(abusive, flagged, np.zeros(holds.shape[0]))  # checks the values and the lengths
     cells = np.eye(4, dtype=np.int64)[2 * abusive.astype(int) + flagged.astype(int)]
     swears = holds.sum(axis=1) > 0

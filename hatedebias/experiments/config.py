@@ -187,10 +187,9 @@ def configure(
         raise unknown("preset", preset, ["auto", *_presets])
     preset = preset if preset != "auto" else "quick" if where.type == "cpu" else "paper"
     source = data.name if isinstance(data, Benchmark) else data
+    is_demo = isinstance(source, str) and source == "demo"
     defaults = {
-        **(
-            {"lexicon": "demo"} if isinstance(source, str) and source == "demo" else {}
-        ),  # it has its own words
+        **({"lexicon": "demo"} if is_demo else {}),  # it has its own words
         **_presets[preset],
         **{k: v for kind in classes for k, v in kind.defaults.items()},
         **from_alias,

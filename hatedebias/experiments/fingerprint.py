@@ -51,7 +51,7 @@ def _instructions(code: CodeType) -> Iterator[Any]:
         else:
             yield step.opname, value
 
-
+# %% ../../nbs/experiments/fingerprint.ipynb #9296fb39
 def _used_by(function: FunctionType) -> Iterator[Any]:
     steps = list(_instructions(function.__code__))
     yield steps, function.__defaults__, function.__kwdefaults__

@@ -53,10 +53,8 @@ def list_jobs(
         method: {s for kind in parse_method(method)[1] for s in kind.settings()}
         for method in as_list(methods)
     }
-    axes, listed = (
-        {name: as_list(value) for name, value in settings.items()},
-        list_orders(orders, lengths, benchmark.attributes),
-    )
+    axes = {name: as_list(value) for name, value in settings.items()}
+    listed = list_orders(orders, lengths, benchmark.attributes)
     for name, values in {"methods": reads, "orders": listed, **axes}.items():
         if not values:
             raise InputError(f"{name} is empty. Give at least one value.")

@@ -80,7 +80,7 @@ def percent(value: float | None) -> str:
 def data_label(name: str) -> str:
     return "demo (synthetic)" if name == "demo" else name
 
-
+# %% ../../nbs/experiments/results.ipynb #2b7f0c27
 def _summary(result: Scored, config: Mapping[str, Any], order: str) -> str:
     s, m = config["settings"], result.metrics
     data = data_label(config["data"])

@@ -25,10 +25,8 @@ from ..training.rows import StagePath
 # %% ../../nbs/experiments/run.ipynb #fef5d4b9
 def announce(experiment: Experiment, device: torch.device) -> str:
     "What an experiment uses."
-    data, changed = (
-        experiment.benchmark,
-        "".join(f", {k}={v}" for k, v in experiment.overrides.items() if k != "model"),
-    )
+    data = experiment.benchmark
+    changed = "".join(f", {k}={v}" for k, v in experiment.overrides.items() if k != "model")
     name = data_label(data.name)
     where = f"cpu, {torch.get_num_threads()} threads" if device.type == "cpu" else str(device)
     return (
@@ -37,7 +35,7 @@ def announce(experiment: Experiment, device: torch.device) -> str:
         f"Preset   {experiment.preset}{changed}\nDevice   {where}, {experiment.settings.precision}"
     )
 
-
+# %% ../../nbs/experiments/run.ipynb #10ad7544
 def train_order(
     experiment: Experiment, order: Sequence[str], device: torch.device, quiet: bool = False
 ) -> Run:
@@ -60,7 +58,7 @@ def train_order(
             Trainer(experiment, store, device, watch).ensure(path)
     return record_run(experiment, order, store)
 
-
+# %% ../../nbs/experiments/run.ipynb #7e1be558
 def output_folder(out: str | Path | None) -> Path | None:
     "Create `out` now, so that a bad path fails before the training and not after it."
     if out is None:

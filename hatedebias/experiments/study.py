@@ -24,6 +24,7 @@ from ..evaluation.hatecheck import hatecheck_summary
 from ..evaluation.words import chance_fped, word_counts, word_gaps, word_summary
 from .results import data_label, percent
 from ..support.files import atomic, write_json
+from ..support.text import guard_formula
 
 # %% ../../nbs/experiments/study.ipynb #ff2cd52b
 def session_figures(label: np.ndarray, score: np.ndarray, matches: Any, min_support: int) -> dict[str, Any]:
@@ -184,7 +185,7 @@ class Study(Comparison):
         "Write `metrics.json` and `predictions.csv`."
         write_json(Path(out) / "metrics.json", self.metrics)
         table = self.predictions()
-        ids = table["id"].astype(str).str.replace(r"^(?!-\d+$)(\s*[=+@-])", r"'\1", regex=True)
+        ids = table["id"].astype(str).map(guard_formula, na_action="ignore")
         with atomic(Path(out) / "predictions.csv") as partial:
             table.assign(id=ids).to_csv(partial, index=False)
 

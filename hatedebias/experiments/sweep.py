@@ -43,7 +43,7 @@ class Sweep:
         disk = kept + self.table["MB of weights"].max()
         return f"{text}\nTo train: {stages:.0f} stages, in roughly {minutes:,.1f} minutes and {disk:,.0f} MB of disk."
 
-
+# %% ../../nbs/experiments/sweep.ipynb #0621fd8e
 def _means(runs: Sequence[Run]) -> pd.DataFrame:
     rows, mixed = [], len({run.config["settings"]["precision"] for run in runs}) > 1
     for stored in runs:

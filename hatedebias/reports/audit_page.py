@@ -75,10 +75,8 @@ def _layout(figures: Figures, series: dict[str, list[float | None]]) -> dict[str
     "Where a chart's lines and ticks go."
     cuts = [point["threshold"] for point in figures["thresholds"]]
     highest = max((value for values in series.values() for value in values if value is not None), default=0)
-    top, span = (
-        next((t for t in (0.04, 0.08, 0.2, 0.4, 0.6, 1) if t >= highest), highest // 1 + 1),
-        cuts[-1] - cuts[0],
-    )
+    top = next((t for t in (0.04, 0.08, 0.2, 0.4, 0.6, 1) if t >= highest), highest // 1 + 1)
+    span = cuts[-1] - cuts[0]
 
     def x(cut: float) -> float:
         return round(45 + 410 * (cut - cuts[0]) / (span or 1), 1)

@@ -102,10 +102,8 @@ def _blocks(
         columns=[column for column in table if column.startswith("gap_") and column not in own]
     )
     if name in ("paired", "matched"):
-        caption, table = (
-            f"{caption} The reference is {table['against'].iloc[0]}.",
-            table.drop(columns="against"),
-        )
+        caption = f"{caption} The reference is {table['against'].iloc[0]}."
+        table = table.drop(columns="against")
     if name in ("paired", "matched", "gaps") and (table["seeds"] == 1).any():
         caption += " A row with one seed speaks of these trained models only: another seed may reverse it."
     if table.filter(regex="^paper_").notna().any(axis=None):
@@ -113,7 +111,7 @@ def _blocks(
     for i, cells in enumerate(printed_by_order(table, escape) if name == "a5" else [printed(table, escape)]):
         yield escape("Continued." if i else caption), cells
 
-
+# %% ../../nbs/reports/document.ipynb #44cd2ab1
 def _markdown(report: Report, names: Sequence[str], images: bool) -> str:
     def tables(names: Sequence[str], setup: int | None) -> list[str]:
         blocks = (block for name in names for block in _blocks(report, name, setup, as_markdown))

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 
 from ..experiments.results import HEADINGS
+from ..support.text import guard_formula
 
 # %% ../../nbs/reports/formats.ipynb #d3f752f9
 def as_plain(text: str) -> str:
@@ -41,7 +42,7 @@ def as_latex(text: str) -> str:
 # %% ../../nbs/reports/formats.ipynb #1aeed8c7
 def to_csv(table: pd.DataFrame) -> str:
     def guard(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+@-]", cell) else cell
+        return guard_formula(cell) if isinstance(cell, str) else cell
 
     return table.astype(object).map(guard).to_csv(index=False, lineterminator="\n")
 

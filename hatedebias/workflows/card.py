@@ -19,6 +19,7 @@ from safetensors import SafetensorError
 
 from ..data.columns import printable
 from ..models.scorer import Scorer
+from ..reports.formats import to_markdown
 from ..support.errors import RunError
 
 # %% ../../nbs/workflows/card.ipynb #dc4ccd44
@@ -30,8 +31,7 @@ def escaped(value: object) -> str:
 
 
 def markdown_table(table: pd.DataFrame) -> str:
-    rows = [list(table.columns), ["---"] * table.shape[1], *table.to_numpy().tolist()]
-    return "\n".join(f"| {' | '.join(map(escaped, row))} |" for row in rows)
+    return to_markdown(table.map(escaped).rename(columns=escaped))
 
 
 def model_name(model: str | Path) -> str:

@@ -45,10 +45,8 @@ def _read(
         group = columns.groups(columns.column(table, names["attribute"]), unknown)
     else:
         group = pd.Series(np.where(words.find(text).sum(axis=1) > 0, "with", "without"), table.index)
-    label, part = (
-        columns.labels(columns.column(table, names["label"]), positive),
-        assign_parts(text, authors.fillna("")),
-    )
+    label = columns.labels(columns.column(table, names["label"]), positive)
+    part = assign_parts(text, authors.fillna(""))
     return pd.DataFrame(
         {"text": text, "label": label, "author": pd.factorize(authors)[0], "group": group, "part": part}
     )
@@ -102,11 +100,11 @@ def _measure(held: pd.DataFrame, attributes: list[str], words: Lexicon | None) -
             metrics[key] = word_summary(rows["label"], rows[when], words.find(rows["text"]))
     return metrics
 
-
+# %% ../../nbs/workflows/debias.ipynb #2ae43582
 def _notes(metrics: dict[str, Any], forgotten: list[str], cut: float) -> list[str]:
-    notes = [f"No longer protected or measured: {columns.printable(', '.join(forgotten), 200)}."] * bool(
-        forgotten
-    )
+    notes = []
+    if forgotten:
+        notes.append(f"No longer protected or measured: {columns.printable(', '.join(forgotten), 200)}.")
     for name, found in metrics["attributes"].items():
         (low, high), title = found["change_interval"], columns.printable(name)
         change = 100 * (found["after"]["gap"] - found["before"]["gap"])
@@ -136,7 +134,7 @@ def _notes(metrics: dict[str, Any], forgotten: list[str], cut: float) -> list[st
         notes.append(f"Summed over single words, FPED went from {before:.2f} to {after:.2f} (as fractions).")
     return notes + [f"{percent(cut)}% of the held-out posts were too long, and were cut."] * (cut > 0)
 
-
+# %% ../../nbs/workflows/debias.ipynb #0ea14c49
 def _describe(folder: Path, scorer: Scorer, result: Debiased) -> None:
     m = result.metrics
     origin = f"{m['base_model']}, debiased for {', then '.join(m['attributes'])}; most recently with {m['method']}."
@@ -215,23 +213,17 @@ def debias(
             f"max_gap is a fraction, so {max_gap:g} allows a gap of {100 * max_gap:g} points. Five points is 0.05."
         )
     load_methods(plugins)
-    (recipe, methods), folder = (
-        choose_methods(method, settings | {"tolerance": tolerance}, lexicon),
-        _destination(out, model, overwrite),
-    )
+    (recipe, methods) = choose_methods(method, settings | {"tolerance": tolerance}, lexicon)
+    folder = _destination(out, model, overwrite)
     words = None if lexicon is None else load_lexicon(lexicon)
     names = {"text": text, "label": label, "attribute": attribute, "author": author}
-    new, scorer = (
-        _read(data, names, words, positive, unknown, encoding),
-        load_scorer(model, model_positive, device, max_length),
-    )
+    new = _read(data, names, words, positive, unknown, encoding)
+    scorer = load_scorer(model, model_positive, device, max_length)
     earlier = getattr(scorer.encoder.network.config, "hatedebias", {}).get("attributes", [])
     memory = Memory() if forget else recall(model, earlier)
     name = _name(attribute, words, memory)
-    rows, attributes = (
-        memory.joined(new.assign(attribute=name)),
-        [*(a for a in memory.gaps if a != name), name],
-    )
+    rows = memory.joined(new.assign(attribute=name))
+    attributes = [*(a for a in memory.gaps if a != name), name]
     _check_rows(rows, name)
     if (depth := layers_to_train(scorer, recipe, rows["text"][rows["part"] == "train"])) is not None:
         scorer = load_scorer(model, model_positive, device, max_length, depth)

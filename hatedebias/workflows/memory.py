@@ -18,17 +18,14 @@ import pandas as pd
 from ..data.lexicon import load_lexicon
 from ..support.errors import InputError
 from ..support.files import digest, file_digest, write_json
+from ..support.text import fold
 
 # %% ../../nbs/workflows/memory.ipynb #aeacc74d
-def _keys(texts: Iterable[str]) -> list[str]:
-    return [" ".join(text.casefold().split()) for text in texts]
-
-
 def assign_parts(texts: Iterable[str], authors: Iterable[str] | None = None) -> np.ndarray:
     "`train`, `threshold` or `held out` for each row. A row with a blank author goes by its text."
-    keys = _keys(texts)
+    keys = [fold(text) for text in texts]
     if authors is not None:
-        keys = [author or key for author, key in zip(_keys(authors), keys)]
+        keys = [fold(author) or key for author, key in zip(authors, keys)]
     place = np.array([int(digest(key)[:8], 16) / 16**8 for key in keys])
     return np.select([place < 0.25, place < 0.35], ["held out", "threshold"], "train")
 
@@ -47,7 +44,7 @@ class Memory:
     def joined(self, new: pd.DataFrame) -> pd.DataFrame:
         "The remembered rows and `new`. An attribute that comes again keeps the rows that `new` does not repeat."
         old = new[:0] if self.rows is None else self.rows
-        old, new = (rows.assign(key=pd.array(_keys(rows["text"]), "str")) for rows in (old, new))
+        old, new = (rows.assign(key=rows["text"].map(fold).astype("str")) for rows in (old, new))
         earlier = new["key"].map(old.drop_duplicates("key").set_index("key")["part"])
         held = new["key"].isin(new["key"][new["part"] == "held out"])
         new["part"] = earlier.where(earlier.notna(), new["part"].mask(held, "held out"))

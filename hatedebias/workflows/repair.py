@@ -62,10 +62,8 @@ def choose_methods(
             f"debias keeps the model's head and replays by itself, so it cannot use the strategy {strategy.name}. "
             "Name debiasers only, such as anchor+mindiff."
         )
-    general, given = (
-        get_type_hints(Recipe, include_extras=True),
-        {k: v for k, v in settings.items() if v is not None},
-    )
+    general = get_type_hints(Recipe, include_extras=True)
+    given = {k: v for k, v in settings.items() if v is not None}
     known = [*general, *(name for kind in kinds for name in kind.settings())]
     for name in sorted(given.keys() - set(known)):
         raise unknown("setting", name, known)
@@ -128,11 +126,9 @@ def _errors(scorer: Scorer, probes: Tokens, label: np.ndarray, caught: int | Non
 @contextmanager
 def within(tolerance: float, scorer: Scorer, rows: pd.DataFrame) -> Iterator[dict[str, float]]:
     "Keep as much of what the block does to `scorer` as `rows` allow. The dictionary then says how much."
-    probes, label, kept = (
-        scorer.tokenize(rows["text"], cache=True),
-        rows["label"].to_numpy(),
-        dict[str, float](),
-    )
+    probes = scorer.tokenize(rows["text"], cache=True)
+    label = rows["label"].to_numpy()
+    kept = dict[str, float]()
     weights = [p.data for p in scorer.parameters() if p.requires_grad]
     start, before = [w.clone() for w in weights], _errors(scorer, probes, label)
     yield kept

@@ -19,10 +19,10 @@ import pandas as pd
 from ..data.formats import cell_text
 from ..support.console import say
 from ..support.errors import InputError
+from ..support.text import guard_formula
 
 # %% ../../nbs/workflows/writers.ipynb #7cfea1b7
 Chunks = Iterable[pd.DataFrame]
-_FORMULA = re.compile(r"(?![+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?%?\Z|-\Z)(\s*[=+\-@]|[\t\r])")
 
 
 def _rows(chunks: Chunks) -> Iterable[list[Any]]:
@@ -38,9 +38,9 @@ def _delimited(path: Path, chunks: Chunks, verbatim: bool) -> None:
         writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
         for row in _rows(chunks):
             cells = [cell_text(cell) for cell in row]
-            risky = [not verbatim and _FORMULA.match(cell) is not None for cell in cells]
-            writer.writerow(["'" * guard + cell for guard, cell in zip(risky, cells)])
-            guarded += sum(risky)
+            written = cells if verbatim else [guard_formula(cell) for cell in cells]
+            writer.writerow(written)
+            guarded += sum(old != new for old, new in zip(cells, written))
     if guarded:
         say(
             f"Put an apostrophe before {guarded:,} cells that a spreadsheet would run. --verbatim leaves them alone."
