@@ -28,7 +28,7 @@ def declare(parser: ArgumentParser) -> None:
     }
     add_flags(parser, decisions, "the classifier")
     report = {
-        "lexicon": "swear words: surge (the default), a file, or none",
+        "lexicon": "swear words: surge (the default), common, a file, or none",
         "max_gap": "exit with status 1 if a false positive gap is over this fraction, such as 0.05",
         "resamples": "shuffles in each test against chance (default: 9999)",
         "out": "folder for audit.html, metrics.json and predictions.csv",

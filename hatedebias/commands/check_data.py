@@ -16,7 +16,7 @@ from ..data.flags import TABLE_HELP
 def declare(parser: ArgumentParser) -> None:
     flags = {
         "data": "hatedebias (the default), hatedebias-resplit, demo, or a file",
-        "lexicon": "surge or a file of words: also look for shifts in swearing",
+        "lexicon": "surge, common or a file of words: also look for shifts in swearing",
     }
     add_flags(parser, flags)
     parser.add_argument("--json", action="store_true", help="print the faults as JSON")

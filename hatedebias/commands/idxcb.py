@@ -17,7 +17,7 @@ def declare(parser: ArgumentParser) -> None:
         "source": "toxichat (the default), convabuse, swad, hatedebias, instagram, vine, demo, or a table",
         "target": "a second corpus, which is only scored",
         "method": "any of vanilla, fc, de, idxcb, idxcb-eb, idxcb-bf, idxcb-ef (default: vanilla,idxcb)",
-        "lexicon": "surge (the default), demo, or a file with one word or phrase a line",
+        "lexicon": "surge (the default), common, demo, or a file with one word or phrase a line",
         "folds": "number of folds (default: 5); 1 is a single 80/20 split",
         "beta": "weight of the fairness constraint (default: 0.6)",
         "min_support": "rows of a class that a word needs before its gap counts (default: 1)",
