@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Compiling all 18,000 installed files takes minutes, so only those that get imported are compiled, and kept.
 unexport PYTHONDONTWRITEBYTECODE
-WARM := import distributed, hatedebias.reports.single, hatedebias.workflows.debias, ipykernel.kernelapp, papermill; \
+WARM := import distributed, hatedebias.reports.single, hatedebias.repair.debias, ipykernel.kernelapp, papermill; \
 	from transformers import AutoModel, AutoTokenizer, BertModel, BertTokenizer
 # Tests run a process for each core, so each gets one thread.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false

@@ -100,7 +100,7 @@ website:
               - data/benchmark.ipynb
               - data/sources.ipynb
               - data/release.ipynb
-              - data/resplit.ipynb
+              - data/release.ipynb
               - data/demo.ipynb
               - data/columns.ipynb
               - data/formats.ipynb
@@ -109,34 +109,34 @@ website:
               - data/own.ipynb
               - data/catalog.ipynb
               - data/lexicon.ipynb
-              - data/hatecheck.ipynb
+              - data/probes.ipynb
               - data/conversations.ipynb
-              - data/bullying.ipynb
+              - data/conversations.ipynb
               - data/sessions.ipynb
               - data/folds.ipynb
           - section: Evaluation
             contents:
-              - evaluation/groups.ipynb
-              - evaluation/words.ipynb
+              - evaluation/gaps.ipynb
+              - evaluation/gaps.ipynb
               - evaluation/intervals.ipynb
               - evaluation/resampling.ipynb
-              - evaluation/paired.ipynb
+              - evaluation/resampling.ipynb
               - evaluation/calibration.ipynb
               - evaluation/ranking.ipynb
               - evaluation/breakdown.ipynb
               - evaluation/hatecheck.ipynb
-              - evaluation/faults.ipynb
+              - auditing/check_data.ipynb
           - section: Models
             contents:
               - models/devices.ipynb
               - models/pretrained.ipynb
               - models/tokens.ipynb
               - models/fast.ipynb
-              - models/activations.ipynb
+              - models/tokens.ipynb
               - models/encoder.ipynb
               - models/classifier.ipynb
-              - models/verdict.ipynb
-              - models/stock.ipynb
+              - models/labels.ipynb
+              - shipping/plain_model.ipynb
               - models/scorer.ipynb
           - section: Training
             contents:
@@ -152,16 +152,16 @@ website:
             contents:
               - experiments/settings.ipynb
               - experiments/registry.ipynb
-              - experiments/fingerprint.ipynb
+              - store/keys.ipynb
               - experiments/config.ipynb
-              - experiments/store.ipynb
-              - experiments/results.ipynb
+              - store/folders.ipynb
+              - store/runs.ipynb
               - experiments/stages.ipynb
               - experiments/run.ipynb
               - experiments/notebook.ipynb
               - experiments/papermill_hook.ipynb
-              - experiments/trial.ipynb
-              - experiments/probe.ipynb
+              - experiments/in_memory.ipynb
+              - experiments/loss_terms.ipynb
               - experiments/check.ipynb
               - experiments/grid.ipynb
               - experiments/tree.ipynb
@@ -177,7 +177,7 @@ website:
               - reports/published.ipynb
               - reports/style.ipynb
               - reports/single.ipynb
-              - reports/invented.ipynb
+              - reports/example_runs.ipynb
               - reports/selection.ipynb
               - reports/measures.ipynb
               - reports/tables.ipynb
@@ -186,25 +186,25 @@ website:
               - reports/charts.ipynb
               - reports/document.ipynb
               - reports/report.ipynb
-              - reports/audit_page.ipynb
-              - reports/audit_text.ipynb
+              - auditing/page.ipynb
+              - auditing/page.ipynb
               - reports/session_charts.ipynb
               - reports/sessions.ipynb
           - section: Workflows
             contents:
-              - workflows/evidence.ipynb
-              - workflows/findings.ipynb
-              - workflows/audit.ipynb
-              - workflows/memory.ipynb
-              - workflows/balance.ipynb
-              - workflows/repair.ipynb
-              - workflows/review.ipynb
-              - workflows/card.ipynb
-              - workflows/debias.ipynb
-              - workflows/writers.ipynb
-              - workflows/predict.ipynb
-              - workflows/export.ipynb
-              - workflows/check_data.ipynb
+              - auditing/inputs.ipynb
+              - auditing/measures.ipynb
+              - auditing/audit.ipynb
+              - repair/state.ipynb
+              - repair/counterweight.ipynb
+              - repair/training.ipynb
+              - repair/judging.ipynb
+              - shipping/card.ipynb
+              - repair/debias.ipynb
+              - shipping/table_files.ipynb
+              - shipping/predict.ipynb
+              - shipping/export.ipynb
+              - auditing/check_data.ipynb
           - section: Support
             contents:
               - support/errors.ipynb

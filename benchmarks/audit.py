@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from hatedebias.data.demo import demo_posts
-from hatedebias.workflows.audit import audit
+from hatedebias.auditing.audit import audit
 
 GROUPS = {"age": 4, "gender": 3, "region": 12, "dialect": 2}
 

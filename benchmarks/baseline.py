@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
 from hatedebias.data.release import GROUPS, read_release
-from hatedebias.evaluation.groups import evaluate
+from hatedebias.evaluation.gaps import evaluate
 
 
 class Plain(nn.Module):

@@ -13,10 +13,10 @@ import numpy as np
 
 from hatedebias.data.columns import column, groups, labels
 from hatedebias.data.tables import read_table
-from hatedebias.evaluation.groups import evaluate
+from hatedebias.evaluation.gaps import evaluate
 from hatedebias.models.scorer import load_scorer
-from hatedebias.workflows.memory import assign_parts
-from hatedebias.workflows.repair import choose_methods, repair
+from hatedebias.repair.state import assign_parts
+from hatedebias.repair.training import choose_methods, repair
 
 
 def main(model: str, file: str, attribute: str, *candidates: str) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from hatedebias.experiments.results import Run
+from hatedebias.store.runs import Run
 from hatedebias.experiments.sweep import sweep
 from hatedebias.reports.measures import measure
 from hatedebias.reports.published import published

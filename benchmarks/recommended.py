@@ -17,11 +17,11 @@ import pandas as pd
 from hatedebias.data.catalog import open_data
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.data.release import GROUPS, read_release
-from hatedebias.data.resplit import FOLDS, is_development, pool
-from hatedebias.evaluation.groups import bias_change, evaluate
-from hatedebias.evaluation.paired import estimate
+from hatedebias.data.release import FOLDS, is_development, pool
+from hatedebias.evaluation.gaps import bias_change, evaluate
+from hatedebias.evaluation.resampling import estimate
 from hatedebias.evaluation.resampling import Panel, aab_at_fpr, figures, flags_at_fpr
-from hatedebias.experiments.results import Run
+from hatedebias.store.runs import Run
 from hatedebias.experiments.sweep import sweep
 
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 
-from hatedebias.reports.invented import invent, invented_rows
+from hatedebias.reports.example_runs import invent, invented_rows
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ import pytest
 from hatedebias import InputError
 from hatedebias.data.demo import demo_posts
 from hatedebias.evaluation.breakdown import breakdown, decide
-from hatedebias.workflows.audit import audit
+from hatedebias.auditing.audit import audit
 
 
 @pytest.fixture(scope="module")

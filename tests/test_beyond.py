@@ -10,10 +10,10 @@ import pytest
 from hatedebias import InputError, check_data, export, predict, report, run, sweep
 from hatedebias.data.catalog import open_data
 from hatedebias.data.release import read_release
-from hatedebias.data.resplit import is_development, resplit
+from hatedebias.data.release import is_development, resplit
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure
-from hatedebias.experiments.trial import trial
+from hatedebias.experiments.in_memory import trial
 
 
 @pytest.fixture(scope="module")

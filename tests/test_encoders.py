@@ -14,8 +14,7 @@ from transformers import AutoConfig, AutoModel
 from hatedebias import InputError, RunError, run
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.trial import trial
-from hatedebias.models import activations
+from hatedebias.experiments.in_memory import trial
 from hatedebias.models.encoder import Encoder, EncoderSpec
 from hatedebias.models.pretrained import load_tokenizer
 from hatedebias.training.loop import begin_stage, optimising, step_losses
@@ -155,7 +154,7 @@ def test_frozen_layers_run_once_and_have_no_dropout(small, monkeypatch, tmp_path
 
 
 def test_a_full_cache_names_the_setting(small, monkeypatch):
-    monkeypatch.setattr(activations.shutil, "disk_usage", lambda path: type("Usage", (), {"free": 10}))
+    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 10}))
     with pytest.raises(RunError, match="HATEDEBIAS_CACHE .* max_length"):
         run("a", **small | {"data": cut_down(33)}, train_layers=1)
 

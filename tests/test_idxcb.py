@@ -13,7 +13,7 @@ from hatedebias.data.lexicon import load_lexicon
 from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.idxcb import run_idxcb
 from hatedebias.experiments.study import session_figures
-from hatedebias.experiments.trial import trial
+from hatedebias.experiments.in_memory import trial
 from hatedebias.experiments.variants import fold_benchmark
 from hatedebias.models.classifier import Output
 from hatedebias.reports.published import published

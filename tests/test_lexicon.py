@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hatedebias import InputError
-from hatedebias.data.hatecheck import load_hatecheck
+from hatedebias.data.probes import load_hatecheck
 from hatedebias.data.lexicon import Lexicon, load_lexicon
 from hatedebias.evaluation.hatecheck import hatecheck_summary, hatecheck_table
-from hatedebias.evaluation.words import chance_fped, word_counts, word_gaps, word_summary
+from hatedebias.evaluation.gaps import chance_fped, word_counts, word_gaps, word_summary
 
 
 def plain(*words):

@@ -14,7 +14,7 @@ from hatedebias.debiasers.atc import ATC
 from hatedebias.experiments.check import check_method, cut_down
 from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.registry import load_methods
-from hatedebias.experiments.trial import trial
+from hatedebias.experiments.in_memory import trial
 from hatedebias.models.classifier import Output
 from hatedebias.strategies.tkd import TKD
 from hatedebias.training.distil import View

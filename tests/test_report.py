@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hatedebias.experiments.results import stored_runs
+from hatedebias.store.runs import stored_runs
 from hatedebias.reports import charts
-from hatedebias.reports.invented import invent, invented_rows
+from hatedebias.reports.example_runs import invent, invented_rows
 from hatedebias.reports.report import report
 from hatedebias.support.errors import InputError
 

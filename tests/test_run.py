@@ -18,7 +18,7 @@ import hatedebias
 from hatedebias import Method, Run, RunError, run, stored_runs
 from hatedebias.experiments import stages
 from hatedebias.experiments.config import configure
-from hatedebias.experiments.trial import trial
+from hatedebias.experiments.in_memory import trial
 
 
 def command(*words, **flags):

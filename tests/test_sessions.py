@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hatedebias import InputError
-from hatedebias.data.bullying import FILES
+from hatedebias.data.conversations import FILES
 from hatedebias.data.folds import make_folds
 from hatedebias.data.sessions import Layout, load_sessions
 

@@ -20,9 +20,9 @@ from hatedebias.data.demo import demo_posts
 from hatedebias.data.tables import read_table
 from hatedebias.models.pretrained import load_tokenizer, revision_of
 from hatedebias.models.scorer import load_scorer
-from hatedebias.workflows.debias import debias
-from hatedebias.workflows.export import export
-from hatedebias.workflows.predict import predict
+from hatedebias.repair.debias import debias
+from hatedebias.shipping.export import export
+from hatedebias.shipping.predict import predict
 
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 40}
 WIDE = {"intermediate_size": 64}

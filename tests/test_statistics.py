@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hatedebias.evaluation.groups import equality_difference, evaluate
+from hatedebias.evaluation.gaps import equality_difference, evaluate
 from hatedebias.evaluation.intervals import holm, permutation_test, signed_gaps, wilson
-from hatedebias.evaluation.paired import estimate, wilcoxon_over_orders
+from hatedebias.evaluation.resampling import estimate, wilcoxon_over_orders
 from hatedebias.evaluation.resampling import Panel, aab_at_fpr, figures, flags_at_fpr, gaps_to_rest
 
 

@@ -19,7 +19,7 @@ from hatedebias import InputError, Method, RunError, run, run_idxcb, stored_runs
 from hatedebias.data.catalog import open_data
 from hatedebias.data.conversations import demo_sessions
 from hatedebias.experiments.cluster import cores
-from hatedebias.experiments.trial import trial
+from hatedebias.experiments.in_memory import trial
 
 
 @pytest.fixture

@@ -43,9 +43,10 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: dict[str, Any]) -> int:
-    from hatedebias.reports.audit_text import outcome
+    from hatedebias.auditing.audit import audit
+    from hatedebias.auditing.page import outcome
+
     from hatedebias.support.console import say
-    from hatedebias.workflows.audit import audit
 
     as_json = options.pop("json", False)
     result = audit(**options)

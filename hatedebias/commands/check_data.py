@@ -24,7 +24,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: dict[str, Any]) -> int:
-    from hatedebias.workflows.check_data import check_data
+    from hatedebias.auditing.check_data import check_data
 
     as_json, faults = options.pop("json", False), check_data(**options)
     if as_json:

@@ -51,7 +51,7 @@ def declare(parser: ArgumentParser) -> None:
 
 # %% ../../nbs/commands/debias.ipynb #89850437
 def execute(options: dict[str, Any]) -> int:
-    from hatedebias.workflows.debias import debias
+    from hatedebias.repair.debias import debias
 
     as_json = options.pop("json", False)
     result = debias(**options)

@@ -25,7 +25,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: dict[str, Any]) -> int:
-    from hatedebias.workflows.export import export
+    from hatedebias.shipping.export import export
 
     folder = export(**options)
     loads = (

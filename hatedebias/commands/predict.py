@@ -33,7 +33,7 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: dict[str, Any]) -> int:
-    from hatedebias.workflows.predict import predict
+    from hatedebias.shipping.predict import predict
 
     done = predict(**options)
     counts = f"{done['flagged']:,} flagged, {done['truncated']:.1%} cut short"

@@ -31,7 +31,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def execute(options: dict[str, Any]) -> int:
-    from hatedebias.experiments.store import store_folder
+    from hatedebias.store.folders import store_folder
+
     from hatedebias.reports.report import report
     from hatedebias.support.console import say
 

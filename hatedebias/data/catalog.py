@@ -18,8 +18,7 @@ from .benchmark import Benchmark, from_subsets
 from .demo import demo_tables
 from .flags import TABLE_HELP
 from .own import open_table
-from .release import GROUPS, read_release
-from .resplit import FOLDS, is_development, resplit
+from .release import FOLDS, GROUPS, is_development, read_release, resplit
 from ..support.errors import InputError, unknown
 
 # %% ../../nbs/data/catalog.ipynb #2cc04bc0

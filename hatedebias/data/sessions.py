@@ -15,10 +15,11 @@ from typing import Any
 import pandas as pd
 
 from . import columns
-from .bullying import FILES, read_bullying
 from hatedebias.data.conversations import (
+    FILES,
     demo_sessions,
     join_comments,
+    read_bullying,
     read_convabuse,
     read_swad,
     read_toxichat,

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .gaps import equality_difference, group_rates
 
-from .groups import equality_difference, group_rates
 from .intervals import holm, permutation_test, signed_gaps
 from .ranking import bias_aucs
 

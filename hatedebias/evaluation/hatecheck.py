@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from .gaps import group_rates
 from numpy.typing import ArrayLike
 
-from .groups import group_rates
 from .intervals import wilson
 
 # %% ../../nbs/evaluation/hatecheck.ipynb #82ab3866

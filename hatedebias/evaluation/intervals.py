@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from .gaps import equality_difference
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
-from .groups import equality_difference
 from ..support.errors import InputError
 
 # %% ../../nbs/evaluation/intervals.ipynb #4feb31bb

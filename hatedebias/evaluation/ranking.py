@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-
-from .groups import equality_difference
+from .gaps import equality_difference
 
 # %% ../../nbs/evaluation/ranking.ipynb #58154873
 def bias_aucs(label: np.ndarray, score: np.ndarray, group: pd.Series) -> pd.DataFrame:

@@ -14,12 +14,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from .in_memory import Trial
+from .loss_terms import PARTS, probe
 
 from ..data.benchmark import Benchmark, parse_order
 from .config import Experiment, configure
-from .probe import PARTS, probe
 from .registry import load_methods
-from .trial import Trial
 from ..models.devices import choose_device
 from ..support.errors import InputError, RunError, unknown
 from ..support.options import Count, as_list, coerce

@@ -13,10 +13,10 @@ from typing import Any
 
 import pandas as pd
 import torch
+from ..store.keys import fingerprint
 
 from ..data.benchmark import Benchmark
 from ..data.catalog import TABLE_OPTIONS, open_data
-from .fingerprint import fingerprint
 from .registry import load_methods, parse_method
 from .settings import HINTS, PRESETS, Presets, Settings
 from ..models.classifier import Classifier

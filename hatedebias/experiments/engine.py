@@ -17,12 +17,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from ..store.folders import Store
+from ..store.runs import Run
 
 from .cluster import connect, cores, usual_workers, worker_device
 from .config import Experiment
-from .results import Run
 from .stages import Trainer, record_run
-from .store import Store
 from .tree import Job, Node, drop_unneeded, grow, mark_temporary
 from ..models.devices import choose_device
 from ..support.console import progress_bar, say

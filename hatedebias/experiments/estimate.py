@@ -12,10 +12,10 @@ from dataclasses import replace
 
 import pandas as pd
 import torch
+from ..store.folders import Store
 
 from .cluster import cores
 from .config import Experiment, new_learner, new_stage
-from .store import Store
 from .tree import Job, Node, grow
 from ..training.loop import train_stage
 

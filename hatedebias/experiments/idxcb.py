@@ -13,10 +13,10 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from ..data.probes import load_hatecheck
 
 from ..data.catalog import TABLE_OPTIONS
 from ..data.folds import make_folds, validation_split
-from ..data.hatecheck import load_hatecheck
 from ..data.lexicon import Lexicon, load_lexicon
 from ..data.sessions import CORPORA, Layout, Sessions, load_sessions
 from .cluster import automatic_choices, settle_auto

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from ..store.folders import Store
+from ..store.runs import Run, data_label
 
 from ..data.benchmark import parse_order
 from .config import Experiment, configure
-from .results import Run, data_label
 from .stages import Trainer, record_run
-from .store import Store
 from ..models.devices import choose_device
 from ..support.console import Progress, progress_bar, say
 from ..support.errors import InputError

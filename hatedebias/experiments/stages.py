@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from ..store.folders import FORMAT, StageFolder, Store
+from ..store.runs import Run
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from .config import Experiment, Learner, new_learner, new_stage
-from .results import Run
-from .store import FORMAT, StageFolder, Store
 from ..models.devices import explain_memory
 from ..support.console import Progress, silent
 from ..support.errors import RunError

@@ -16,13 +16,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
+from ..store.runs import data_label, percent
 
 from ..data.lexicon import Lexicon
 from ..data.sessions import Sessions
-from ..evaluation.groups import evaluate
 from ..evaluation.hatecheck import hatecheck_summary
-from ..evaluation.words import chance_fped, word_counts, word_gaps, word_summary
-from .results import data_label, percent
 from ..support.files import atomic, write_json
 from ..support.text import guard_formula
 

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
+from ..store.runs import HEADINGS, Run, data_label
 
 import hatedebias
 from .cluster import settle_auto, usual_workers
 from .engine import run_jobs
 from .estimate import estimate
 from .grid import list_jobs
-from .results import HEADINGS, Run, data_label
 from .run import output_folder
 from ..models.devices import choose_device
 from ..support.console import progress_bar, say

@@ -10,8 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from ..store.folders import StageFolder, Store
+
 from .config import Experiment
-from .store import StageFolder, Store
 from ..training.rows import StagePath
 
 # %% ../../nbs/experiments/tree.ipynb #0aaf6dd9

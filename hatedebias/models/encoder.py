@@ -16,10 +16,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import activations, fast
+from . import fast
 from .devices import send
 from .pretrained import load_network, load_tokenizer
-from .tokens import Tokens, tokenize
+from .tokens import Tokens, cached, tokenize
 from ..support.errors import InputError
 from ..support.files import digest
 
@@ -116,7 +116,7 @@ class Reader(nn.Module):
         key = digest(spec.revision, spec.max_length, at_cut and (self.frozen, spec.precision), texts)
         if (name := f"{key} on {self.device}") not in _remembered:
             ids = tokenize(self.tokenizer, texts, spec.max_length, self.device)
-            _remembered[name] = activations.cached(key, ids, self.width, self._below) if at_cut else ids
+            _remembered[name] = cached(key, ids, self.width, self._below) if at_cut else ids
         _remembered.move_to_end(name)
         while len(_remembered) > 16:
             _remembered.popitem(last=False)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from .labels import Verdict
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -25,7 +26,6 @@ from .devices import choose_device, explain_memory, send
 from .encoder import Encoder, EncoderSpec, layers_of, padded_call
 from .pretrained import load_network, load_tokenizer, quietly, revision_of
 from .tokens import Tokens
-from .verdict import Verdict
 from ..support.console import Progress, silent
 from ..support.errors import InputError
 from ..support.files import write_json

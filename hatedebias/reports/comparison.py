@@ -12,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..evaluation.intervals import holm, permutation_test
-from ..evaluation.paired import estimate
-from ..evaluation.resampling import Panel, aab_at_fpr, figures, flags_at_fpr, gaps_to_rest
+from ..evaluation.resampling import Panel, aab_at_fpr, estimate, figures, flags_at_fpr, gaps_to_rest
 from .measures import Measured, panel_of, read, summarise
 
 # %% ../../nbs/reports/comparison.ipynb #c7da461c

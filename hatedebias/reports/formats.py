@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
+from ..store.runs import HEADINGS
 
-from ..experiments.results import HEADINGS
 from ..support.text import guard_formula
 
 # %% ../../nbs/reports/formats.ipynb #d3f752f9

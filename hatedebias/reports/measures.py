@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from ..evaluation.gaps import bias_change
+from ..store.runs import Run
 
-from ..evaluation.groups import bias_change
 from ..evaluation.resampling import Panel, figures
-from ..experiments.results import Run
 from .selection import Setup, is_joint, order_of, trained_on
 from ..support.errors import InputError
 

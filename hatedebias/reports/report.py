@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
+from ..store.folders import store_folder
+from ..store.runs import Run, stored_runs
 
-from ..experiments.results import Run, stored_runs
-from ..experiments.store import store_folder
 from . import charts, tables
 from .comparison import compare
 from .document import CAPTIONS, Report

@@ -9,9 +9,9 @@ __all__ = ['corpus_table', 'swearing_table', 'shown', 'most_biased', 'top_words_
 # %% ../../nbs/reports/sessions.ipynb #1739a058
 import numpy as np
 import pandas as pd
+from ..store.runs import percent
 
 from ..data.columns import printable
-from ..experiments.results import percent
 from ..experiments.study import RATES, SUMS, Study, two_places
 
 # %% ../../nbs/reports/sessions.ipynb #9d44ae98

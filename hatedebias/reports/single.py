@@ -11,9 +11,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 import seaborn as sns
+from ..store.runs import HEADINGS, Run, Scored, percent
 from matplotlib.patches import Rectangle
 
-from ..experiments.results import HEADINGS, Run, Scored, percent
 from .published import published
 from .style import Plot, plot
 

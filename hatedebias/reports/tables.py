@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ..evaluation.intervals import holm
-from ..evaluation.paired import wilcoxon_over_orders
+from ..evaluation.resampling import wilcoxon_over_orders
 from ..experiments.settings import HINTS
 from .measures import WEIGHTS, Measured, summarise
 from .published import published
