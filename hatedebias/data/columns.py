@@ -20,6 +20,7 @@ from ..support.console import say
 from ..support.errors import InputError
 from ..support.errors import unknown as unknown_name
 from ..support.options import as_list
+from ..support.text import text_codes as _text_codes
 
 # %% ../../nbs/data/columns.ipynb #e4b2206b
 def printable(value: object, width: int = 60) -> str:
@@ -173,7 +174,4 @@ def authors(series: pd.Series) -> pd.Series:
 
 
 def text_codes(series: pd.Series) -> np.ndarray:
-    "A number for each row, shared by the copies of a text."
-    return pd.factorize(
-        _text(series).str.lower().str.replace(r"\s{2,}|[\t\r\n]", " ", regex=True).str.strip()
-    )[0]
+    return _text_codes(_text(series))

@@ -17,6 +17,7 @@ import pandas as pd
 from . import columns
 from hatedebias.data.conversations import (
     FILES,
+    POSTS,
     demo_sessions,
     join_comments,
     read_bullying,
@@ -92,6 +93,7 @@ CORPORA: dict[str, Callable[[], pd.DataFrame]] = {
     "convabuse": lambda: read_convabuse(*fetch("convabuse").values()),
     "swad": lambda: read_swad(*fetch("swad").values()),
     "hatedebias": read_tweets,
+    **POSTS,
     "demo": demo_sessions,
 }
 

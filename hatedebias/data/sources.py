@@ -26,12 +26,44 @@ class Source:
     files: Mapping[str, str]
 
 # %% ../../nbs/data/sources.ipynb #614361e6
+# ruff: noqa: E501
 SOURCES = {
+    "cold": Source(
+        "thu-coai/COLDataset",
+        "a0c55a945497ab58e94aef491180e1cf88ffb864",
+        {
+            "COLDataset/train.csv": "16ca7955bdcaf90f5d8ac39e51eb3eda15320caa1e730ed45cb5e8ca8cd0d5e8",
+            "COLDataset/dev.csv": "28e67a26815aa1852449ba06919e51c07060d146e2bd23101cc0137a0ff94b7c",
+            "COLDataset/test.csv": "b06d31481f0d558b6dc8140408938abe8dba8083cd9976b4ba8f5c837fbe78ed",
+        },
+    ),
     "convabuse": Source(
         "amandacurry/convabuse",
         "c0a9469f48956e868276c605d499010ea3c7c0d0",
         {
             "1_full/ConvAbuseEMNLPfull.csv": "c054ed30375651cd234930eada705fee6fcad79f86bdca45c1e557284b6b1af4",
+        },
+    ),
+    "davidson": Source(
+        "t-davidson/hate-speech-and-offensive-language",
+        "cb50f7e9eb855a99abc51423bf40df0e26d6fe30",
+        {
+            "data/labeled_data.csv": "fcb8bc7c68120ae4af04a5b9acd58585513ede11e1548ebf36a5c2040b6f6281",
+        },
+    ),
+    "edos": Source(
+        "rewire-online/edos",
+        "b1f1fbcca9d42de0395432ada8fcfb5c35f68c77",
+        {
+            "data/edos_labelled_aggregated.csv": "607bdbb766e1803a28f0eb8fc21c14b6b9dfa20039f726ba6767438584b47f9b",
+        },
+    ),
+    "gab": Source(
+        "BrendanKennedy/contextualizing-hate-speech-models-with-explanations",
+        "7b1f6719ac450c503ad5dcfb96f13759511ffd66",
+        {
+            "data/majority_gab_dataset_25k/dev.jsonl": "ea8919017dd1fffc26ed82a5498fd5cc981e749ad752252bf84bace684a940d1",
+            "data/majority_gab_dataset_25k/test.jsonl": "2dde41517394bfae4075e1249e4d310c12357406e7700c815f883d109d1c05ba",
         },
     ),
     "hatecheck": Source(
@@ -53,6 +85,30 @@ SOURCES = {
             "dataset/test.tsv": "7e51b55ffb3b21e585911cd35eeb6df0aa4c3c815583821c69192dc1e30dcf9a",
         },
     ),
+    "identity_templates": Source(
+        "conversationai/unintended-ml-bias-analysis",
+        "9c7d91aaa53406a362354661a93e07956d95e59a",
+        {
+            "sentence_templates/en_sentence_templates.csv": "8ed7d07f61000a95a2e18747b8f1fbf43d75257cd342cddef1f3533254374633",
+            "archive/unintended_ml_bias/new_madlibber/input_data/en/en-us/words.csv": "1cca05c17d7ed990125cbdccca6ca15d469dffd1daa363cecd87de6b26305e47",
+        },
+    ),
+    "multilingual_hatecheck": Source(
+        "rewire-online/multilingual-hatecheck",
+        "a03f2caf2023a402d85064bda243e46d280408f0",
+        {
+            "MHC Final Cases/hatecheck_cases_final_arabic.csv": "134d39c3b691801e24ab53fb14d3214fea69eb2b3c5288b3f00e31ca0ece1bee",
+            "MHC Final Cases/hatecheck_cases_final_dutch.csv": "df67042194bf33837e77126aa994e01201d84edec8f0b46acec8fed0322d595d",
+            "MHC Final Cases/hatecheck_cases_final_french.csv": "17cc2c7ec01ad28c31c1c53bbda8c7245b83e86d34017327964956ace1446586",
+            "MHC Final Cases/hatecheck_cases_final_german.csv": "ecdef4611b877120d0a8feec9c0cd0dfc1efec7ead4bbd62eaf32f6cc80d2ee0",
+            "MHC Final Cases/hatecheck_cases_final_hindi.csv": "ffebc31db02d59f603ac9728aa9b63d7db46de2cdc4c54468aabab82e5d8bd40",
+            "MHC Final Cases/hatecheck_cases_final_italian.csv": "5339cd1e0d6e338c7ae9b831e74d653d6216a25120214d92b5d98d25a1c20674",
+            "MHC Final Cases/hatecheck_cases_final_mandarin.csv": "d094336d73fb3b2817a04cac226687fcf91cb914deccd4d4096a85cf4a147414",
+            "MHC Final Cases/hatecheck_cases_final_polish.csv": "88b8f9cfe4484f2e7543a7b28983b10f5942f04cc87c904c653a01318b7d1c04",
+            "MHC Final Cases/hatecheck_cases_final_portuguese.csv": "839bcd08e59efb9a659ab3c7e82022844a57ae5babe705323a7956d2d9461ea8",
+            "MHC Final Cases/hatecheck_cases_final_spanish.csv": "20d2388f4f3bafe744010a42f1ce7ddd5b2b09efa978fb0d8a0fc810487948aa",
+        },
+    ),
     "surge_profanity": Source(
         "surge-ai/profanity",
         "77dabf36454fd9b0f85c777c2808d416bc41f797",
@@ -67,6 +123,13 @@ SOURCES = {
             "SWAD v2.tsv": "5f11e6eec63f0216b0868ee22b3f7aec31b9f8c47a769340a04f9a3a7bcde3c2",
         },
     ),
+    "told_br": Source(
+        "JAugusto97/ToLD-Br",
+        "7804082d06a42b791c456b37a8a80ed9b731198c",
+        {
+            "ToLD-BR.csv": "a905b90d5886b9c80d737aa26c41dd29077155f23b9b857080634a78f8203c90",
+        },
+    ),
     "toxichat": Source(
         "abaheti95/ToxiChat",
         "c1ffebd76596481b26aab35074816641b076f992",
@@ -74,6 +137,14 @@ SOURCES = {
             "data/ToxiChat/train.jsonl": "806da95ba491888626a18c0324e9d6ec906450ba9fef92b54343ebf44e48682a",
             "data/ToxiChat/dev.jsonl": "591742cdf73b9fcae4f555cbccb5d49237b470172dd0fd07a4829cebc0060ace",
             "data/ToxiChat/test.jsonl": "13e67afb0806b1865d446ea3d730578d750d9be4127fdd872ef7cc903b52f9bb",
+        },
+    ),
+    "twitter_aae": Source(
+        "slanglab/twitteraae",
+        "db4d6d126ca26b9bb9a70d7ce18bdd5833077523",
+        {
+            "model/model_count_table.txt": "9907158995bea09301022050736bb91dda71bd577af9d3e643ae434d5c3fbf4e",
+            "model/model_vocab.txt": "6ef8e0ed59ed13776ad015a7dc14a0dd26a24ce9f6906edf860dfe40bf679133",
         },
     ),
 }
@@ -107,13 +178,15 @@ def _download(url: str, sha256: str, target: Path) -> None:
         ) from error
 
 
-def fetch(name: str) -> dict[str, Path]:
-    "The verified files of a corpus, by file name."
+def fetch(name: str, only: str | None = None) -> dict[str, Path]:
+    "The verified files of a corpus, or `only` one of them, by file name."
     if name not in SOURCES:
         raise unknown("corpus", name, SOURCES)
     source, found = SOURCES[name], {}
     host = (os.environ.get("HATEDEBIAS_MIRROR") or "https://raw.githubusercontent.com").rstrip("/")
     for remote, sha256 in source.files.items():
+        if only not in (None, PurePosixPath(remote).name):
+            continue
         places = [folder / name / PurePosixPath(remote).name for folder in _folders()]
         path = next((place for place in places if place.exists()), None)
         if path is None:
