@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from .gaps import equality_difference
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
+from .slices import gap
 from ..support.errors import InputError
 
 # %% ../../nbs/evaluation/intervals.ipynb #4feb31bb
@@ -65,15 +65,15 @@ class GapTest:
 def permutation_test(errors: ArrayLike, rows: ArrayLike, draws: int = 9999, seed: int = 0) -> GapTest:
     "Whether an attribute's gap, over any number of groups, is more than chance."
     k, n = (counts.astype(np.int64) for counts in _counts(errors, rows))
-    if (gap := equality_difference(k, n)) is None:
+    if np.isnan(observed := gap(k, n)):
         return GapTest()
     rng, block = np.random.default_rng(seed), max(1, 1_000_000 // len(n))
     shuffles = (
         rng.multivariate_hypergeometric(n, k.sum(), min(block, draws - i)) for i in range(0, draws, block)
     )
-    gaps = np.concatenate([np.abs(drawn / n - k.sum() / n.sum()).sum(axis=1) for drawn in shuffles])
-    p = (1 + np.count_nonzero(gaps >= gap - 1e-12)) / (1 + draws)
-    return GapTest(gap, float(gaps.mean()), float(np.quantile(gaps, 0.95)), float(p))
+    gaps = np.concatenate([gap(drawn.T, n[:, None]) for drawn in shuffles])
+    p = (1 + np.count_nonzero(gaps >= observed - 1e-12)) / (1 + draws)
+    return GapTest(float(observed), float(gaps.mean()), float(np.quantile(gaps, 0.95)), float(p))
 
 # %% ../../nbs/evaluation/intervals.ipynb #a0986321
 def holm(p: ArrayLike) -> np.ndarray:

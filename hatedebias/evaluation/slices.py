@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Slice', 'Slices', 'from_matrix', 'from_masks', 'from_terms', 'join', 'distinct_cells', 'from_column', 'ratio',
-           'plain', 'records', 'Counts', 'binary', 'total', 'count', 'count_known']
+           'plain', 'records', 'Counts', 'binary', 'total', 'count', 'count_known', 'gap']
 
 # %% ../../nbs/evaluation/slices.ipynb #a5cf41d8
 from collections.abc import Iterable, Mapping, Sequence
@@ -208,3 +208,9 @@ def count_known(label: ArrayLike, flagged: ArrayLike, slices: Slices) -> Counts:
     place = {column: i for i, column in enumerate([None, *slices.known])}
     pools = from_masks({str(i): mask for i, mask in enumerate(masks)}, "known")
     return count(label, flagged, pools)[[place[one.column] for one in slices.about]]
+
+# %% ../../nbs/evaluation/slices.ipynb #d61b08a2
+def gap(errors: np.ndarray, rows: np.ndarray, overall: Any = None) -> Any:
+    "The gap over the first axis. Groups that overlap need the `overall` rate, in which each row counts once."
+    overall = ratio(errors.sum(axis=0), rows.sum(axis=0)) if overall is None else overall
+    return np.abs(ratio(errors, rows) - overall).sum(axis=0) * (1 if len(rows) > 1 else np.nan)
