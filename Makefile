@@ -10,7 +10,7 @@ ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZ
 README := .venv/bin/jupyter nbconvert --to markdown --stdout --log-level ERROR nbs/index.ipynb \
 	| sed -E 's,\]\(([a-z_/]+\.(ipynb|png))\),](nbs/\1),g'
 
-.PHONY: demo test setup lab export fresh lint docs bench quarto
+.PHONY: demo test setup lab export fresh lint docs bench gpu-check quarto
 
 demo: setup  ## run.ipynb on the synthetic corpus
 	mkdir -p runs/notebooks
@@ -40,7 +40,7 @@ export: setup  ## write hatedebias/ and README.md from nbs/; modules that no not
 
 fresh: setup  ## fail if hatedebias/ or README.md is not what nbs/ exports
 	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R nbs pyproject.toml _quarto.yml "$$copy" \
-	&& (cd "$$copy" && nbdev-export) && diff -r -x __pycache__ -x _modidx.py "$$copy/hatedebias" hatedebias \
+	&& (cd "$$copy" && nbdev-export) && diff -r -x __pycache__ -x _modidx.py -x py.typed "$$copy/hatedebias" hatedebias \
 	&& $(README) | diff - README.md \
 	|| { echo "The export is stale: run 'make export'." >&2; exit 1; }
 
@@ -59,3 +59,6 @@ quarto:
 
 bench: setup  ## speed against a plain Transformers loop; pass options as ARGS="--data demo"
 	.venv/bin/python -m benchmarks.speed $(ARGS)
+
+gpu-check: setup  ## each method on a GPU against its CPU result, a kill and resume, and speed
+	.venv/bin/python -m benchmarks.gpu_check $(ARGS)

@@ -6,7 +6,7 @@ import re
 from importlib.util import resolve_name
 
 LEVELS = ["support", "data", "evaluation", "models", "training", "debiasers strategies idxcb"]
-LEVELS += ["store", "experiments", "reports", "auditing", "shipping", "repair", "commands"]
+LEVELS += ["store", "experiments", "reports", "auditing", "shipping", "repair"]
 RANK = {folder: rank for rank, level in enumerate(LEVELS) for folder in level.split()}
 
 
