@@ -18,17 +18,20 @@ from .markup import as_plain, width
 
 # %% ../../nbs/support/webpage.ipynb #60995c19
 def _room(table: Table) -> int:
-    "The width in em below which the table becomes cards."
+    "The least width of the table, in em. Headings are bold, and so wider."
 
     def longest(cell: str | Bar) -> int:
         return 12 if isinstance(cell, Bar) else max(map(width, cell.split()), default=0)
 
     columns = zip(table.head, *table.rows)
-    return 2 * math.ceil(sum(0.58 * max(map(longest, column)) + 0.9 for column in columns) / 2)
+    return math.ceil(
+        sum(max([0.68 * longest(h), *(0.6 * longest(c) for c in cells)]) + 0.9 for h, *cells in columns)
+    )
 
 
 def _cards(room: int) -> str:
-    return """@container (width < ROOMem) {
+    return """@container (calc(ROOMem * .8) <= width < ROOMem) { & table { font-size: .8em } }
+@container (width < calc(ROOMem * .8)) {
 & table, & tbody { display: block } & thead { display: none }
 & tr { display: flex; flex-wrap: wrap; gap: .1em 1.1em; padding: .5em 0; border-bottom: 1px solid #8884 }
 & tr > * { display: block; border: 0; padding: 0; text-align: left; max-width: 100%; overflow-wrap: anywhere }
@@ -130,7 +133,8 @@ def _html(block: Block, level: int, page: bool) -> str:
     return _section(block, level, page)
 
 # %% ../../nbs/support/webpage.ipynb #4e72dea1
-_TABLES = """& .whole { container-type: inline-size; font-size: .9em; font-variant-numeric: tabular-nums; margin: .4em 0 1.2em }
+_TABLES = """& .whole { container-type: inline-size; font-size: .9em; margin: .4em 0 1.2em }
+& .whole td { font-variant-numeric: tabular-nums }
 & .whole table { border-collapse: collapse; table-layout: auto; margin: 0; font-size: 1em }
 & .whole tr { background: none; break-inside: avoid } & .caption { margin-bottom: .3em; break-after: avoid }
 & .whole tr > * { padding: .25em .45em; border-bottom: 1px solid #8884; text-align: right; vertical-align: top }
@@ -138,7 +142,7 @@ _TABLES = """& .whole { container-type: inline-size; font-size: .9em; font-varia
 & .whole tbody .key { font-weight: 400; unicode-bidi: isolate } & .whole .bar { width: 30%; min-width: 7em }
 & .bar svg { width: 100%; height: 1em; vertical-align: middle; background: #8882; overflow: visible; fill: #5aa5d8 }
 & .bar line { stroke: currentColor; stroke-width: 1.5 } & .bar .tick { stroke: #d55e00; stroke-width: 3 }"""
-_PROSE = """& :is(h1, h2, h3, h4, p, li, summary, pre) { overflow-wrap: anywhere }
+_PROSE = """& :is(h1, h2, h3, h4, p, li, dt, dd, summary, pre, figcaption) { overflow-wrap: anywhere }
 & .note, & dt { opacity: .8; font-size: .9em }
 & .verdict, & .warning { border-left: 4px solid #2a7fbf; background: #8881; padding: .1em 1em; margin: 1em 0 }
 & .warning { border-color: #d55e00 } & :is(.verdict, .warning) > :first-child { margin: .7em 0; font-size: 1.2em }
