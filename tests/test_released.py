@@ -1,0 +1,248 @@
+"""What release 0.1 stored still opens, and what was written against it still works.
+
+`stored/record.py` wrote `stored/release_0_1` with that release's code: never write it again. Training drifts a little
+from one type of CPU to another. On the type that wrote them, HATEDEBIAS_SAME_CPU=1 allows no drift at all.
+"""
+
+import inspect
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import hatedebias
+from hatedebias.cli import main
+
+RELEASE = Path(__file__).parent / "stored/release_0_1"
+COMMANDS, INTERFACE = (
+    json.loads((RELEASE / f"{name}.json").read_text()) for name in ("commands", "interface")
+)
+DRIFT = 0 if os.environ.get("HATEDEBIAS_SAME_CPU") else 0.02
+TOY = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3}
+OWN = {"data": "posts.csv", "attributes": "age,gender", **TOY}
+
+
+@pytest.fixture(autouse=True)
+def released_files(tmp_path):
+    shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+
+
+def differences(now, then, drift, where="", values=True):
+    "Where `now` lacks a key of `then`, or has another value. New keys are allowed, and sentences may be reworded."
+    if isinstance(then, dict) and isinstance(now, dict):
+        for key in then:
+            if key not in now:
+                yield f"{where}.{key} is gone"
+            elif key not in ("code", "inputs"):  # digests of code
+                yield from differences(now[key], then[key], drift, f"{where}.{key}", values)
+    elif not values:
+        return
+    elif isinstance(then, list) and isinstance(now, list):
+        if not all(isinstance(item, str) and " " in item for item in then):
+            yield from [f"{where} has {len(now)} items, not {len(then)}"] * (len(now) != len(then))
+            for i, pair in enumerate(zip(now, then)):
+                yield from differences(*pair, drift, f"{where}[{i}]")
+    elif type(then) in (int, float) and type(now) in (int, float):
+        slack = 0 if ".config" in where else drift * (200 if isinstance(then, int) else max(1, abs(then)))
+        if abs(now - then) > slack + 1e-9 and not (drift and re.search(r"\.(t|p)$", where)):
+            yield f"{where} is {now}, not {then}"
+    elif now != then and not (isinstance(then, str) and " " in then and isinstance(now, str)):
+        yield f"{where} is {now!r}, not {then!r}"
+
+
+def assert_kept(now, then, drift=0, values=True):
+    assert not (found := list(differences(now, then, drift, values=values))), "\n".join(found)
+
+
+def again(cli, name):
+    "Run a released command with its earlier output out of the way. Returns its status and what it printed."
+    words = COMMANDS[name]["command"].split()
+    if "--out" in words or words[0] == "export":
+        out = Path(words[words.index("--out") + 1] if "--out" in words else words[-1])
+        out.unlink() if out.is_file() else shutil.rmtree(out, ignore_errors=True)
+    status, printed, error = cli(*words)
+    assert status == COMMANDS[name]["status"] or (name == "debias" and status == 0), error
+    return json.loads(printed) if "--json" in words else printed
+
+
+def stored(method, order=None):
+    runs = hatedebias.stored_runs(Path("runs"))
+    return next(run for run in runs if run.config["method"] == method and order in (None, run.order))
+
+
+def scores_of(model, texts):
+    hatedebias.predict(pd.DataFrame({"text": texts}), model, "scored.parquet", quiet=True)
+    return pd.read_parquet("scored.parquet")["score"]
+
+
+def test_the_comparison_sees_a_lost_key_and_a_changed_figure():
+    then = {"fped": {"age": 0.1}, "rows": 100, "notes": ["A sentence."], "passed": True}
+    assert_kept({**then, "notes": [], "new": 1}, then)
+    now = {"fped": {"age": 0.2}, "notes": [], "passed": False}
+    assert len(list(differences(now, then, 0.02))) == 3
+
+
+@pytest.mark.parametrize("name", INTERFACE["signatures"])
+def test_arguments_keep_their_names_places_and_defaults(name):
+    now = inspect.signature(reduce(getattr, name.split("."), hatedebias)).parameters
+    for place, (argument, kind, default) in enumerate(INTERFACE["signatures"][name]):
+        if kind == "VAR_KEYWORD":
+            assert any(p.kind is p.VAR_KEYWORD for p in now.values())
+            continue
+        assert argument in now
+        assert default in (None, repr(now[argument].default)) or default in ("None", "()"), argument
+        if kind == "POSITIONAL_OR_KEYWORD":
+            assert (list(now).index(argument), now[argument].kind.name) == (place, kind)
+
+
+@pytest.mark.parametrize("command", INTERFACE["flags"])
+def test_flags_stay_in_the_help(command, capsys):
+    with suppress(SystemExit):
+        main([command, "--help"])
+    assert not set(INTERFACE["flags"][command]) - set(re.findall(r"--[\w-]+", capsys.readouterr().out))
+
+
+def test_names_methods_and_their_settings_stay():
+    from hatedebias.experiments.registry import load_methods, parse_method
+
+    assert set(INTERFACE["names"]) <= set(hatedebias.__all__)
+    for name, settings in INTERFACE["methods"].items():
+        assert set(settings) <= load_methods()[name].settings().keys(), name
+    assert all(parse_method(alias) for alias in INTERFACE["aliases"])
+
+
+@pytest.mark.parametrize("name, method", [("run", "clf+cl"), ("plugin", "er+parity")])
+def test_a_stored_run_opens_and_the_same_command_repeats_it(cli, name, method):
+    old = stored(method)
+    assert_kept(old.metrics, COMMANDS[name]["printed"])
+    assert len(old.losses()) == sum(record["steps"] for record in old.records())
+    assert (len(old.history()), len(old.groups()), len(old.predictions())) == (2, 4, 238)
+    assert "Macro-F1" in repr(old)
+    old.save("copy")
+    assert_kept(*(json.loads(Path(folder, "metrics.json").read_text()) for folder in ("copy", old.folder)))
+    assert Path("copy/predictions.csv").read_text() == (old.folder / "predictions.csv").read_text()
+
+    assert_kept(again(cli, name), COMMANDS[name]["printed"], DRIFT)
+    new = hatedebias.stored_runs()[-1]
+    assert new.folder != old.folder
+    assert_kept({"config": new.config}, {"config": old.config})
+    np.testing.assert_allclose(new.scores, old.scores, rtol=0, atol=DRIFT)
+
+
+def test_the_released_plugin_passes_its_check():
+    table = hatedebias.check_method("parity", "a", plugins="parity.py")
+    assert isinstance(table, pd.DataFrame) and table.loc["parity", "reaches"] == "encoder, head"
+
+
+def test_a_study_repeats(cli):
+    assert_kept(again(cli, "idxcb"), COMMANDS["idxcb"]["printed"], 3 * DRIFT)
+    now, then = (pd.read_csv(folder / "study/predictions.csv") for folder in (Path(), RELEASE))
+    assert list(now) == list(then)
+    np.testing.assert_allclose(now["score"], then["score"], rtol=0, atol=DRIFT)
+    for file in (RELEASE / "study/tables").iterdir():
+        assert set(pd.read_csv(file)) <= set(pd.read_csv(f"study/tables/{file.name}")), file.name
+
+
+def test_the_report_of_a_stored_store_keeps_its_figures(cli):
+    again(cli, "report")
+    assert Path("report/report.md").is_file()
+    for file in (RELEASE / "report").glob("*.csv"):
+        now, then = pd.read_csv(f"report/{file.name}"), pd.read_csv(file)
+        assert set(then) <= set(now), file.name
+        if len(then) and file.name != "table_paired.csv":  # whose intervals are drawn at random
+            figures = then.select_dtypes("number")
+            pd.testing.assert_frame_equal(now[list(figures)], figures, check_dtype=False, obj=file.name)
+
+
+def test_a_sweep_carries_on_and_the_report_counts_each_run_once():
+    old = stored("er", "ag")
+    swept = hatedebias.sweep("er", "ag,ga", data="demo", workers=0, quiet=True, **TOY)
+    assert {"method", "settings", "stages", "runs", "Macro-F1", "AAB", "BC"} <= set(swept.table)
+    np.testing.assert_allclose(swept.runs[0].scores, old.scores, rtol=0, atol=DRIFT)
+    assert sorted(hatedebias.report(methods="er").runs["order"]) == ["ac", "ag", "ga"]
+
+
+@pytest.mark.parametrize("method", ["clf+cl", "er+parity"])
+def test_stored_weights_export_as_they_are(method):
+    run, texts = stored(method), pd.read_csv("posts.csv")["text"]
+    Path("posts.csv").unlink()  # so nothing can be trained again
+    folder = hatedebias.export(run.folder, "shipped")
+    np.testing.assert_allclose(scores_of(folder, texts[run.rows["id"]]), run.scores[-1], rtol=0, atol=1e-4)
+
+
+def test_dropped_weights_are_trained_again_for_export(cli):
+    from hatedebias.data.catalog import open_data
+
+    run = stored("er", "ac")
+    assert cli("export", run.folder.name, "shipped")[0] == 0
+    texts = open_data("demo").held_out["test"]["text"][:200]
+    np.testing.assert_allclose(scores_of("shipped", texts), run.scores[-1][:200], rtol=0, atol=DRIFT + 1e-4)
+
+
+@pytest.mark.parametrize("name, file", [("predict", "stock.csv"), ("predict_own_head", "own_head.csv")])
+def test_an_exported_model_gives_the_same_scores(cli, name, file):
+    again(cli, name)
+    now, then = pd.read_csv(file), pd.read_csv(RELEASE / file)
+    assert list(now) == list(pd.read_csv(RELEASE / "stock.csv"))
+    np.testing.assert_allclose(now["score"], then["score"], rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["audit_model", "audit_scores", "audit_decisions"])
+def test_an_audit_gives_the_same_figures(cli, name):
+    assert_kept(again(cli, name), COMMANDS[name]["printed"], 1e-4 if name == "audit_model" else 0)
+
+
+def test_check_data_finds_the_same_faults(cli):
+    now, then = again(cli, "check_data"), COMMANDS["check_data"]["printed"]
+    assert {(f["kind"], f["where"]) for f in then} <= {(f["kind"], f["where"]) for f in now if f["finding"]}
+
+
+def test_debias_keeps_its_keys_and_a_named_method_its_figures(cli):
+    assert_kept(again(cli, "debias"), COMMANDS["debias"]["printed"], values=False)
+    shutil.rmtree("debiased")
+    printed = cli(*COMMANDS["debias_named"]["command"].split())[1]
+    figures = {k: v for k, v in COMMANDS["debias_named"]["printed"].items() if k != "passed"}
+    assert_kept(json.loads(printed), figures, DRIFT)
+
+
+def test_debias_carries_on_from_a_stored_state():
+    settings = {"attribute": "gender", "epochs": 1, "device": "cpu", "quiet": True}
+    result = hatedebias.debias("posts.csv", "debiased/model", "next", **settings)
+    assert list(result.metrics["attributes"]) == ["age", "gender"] and Path(result.model).is_dir()
+    then = COMMANDS["debias_named"]["printed"]["attributes"]["age"]["after"]
+    assert result.metrics["attributes"]["age"]["before"]["gap"] == pytest.approx(then["gap"])
+
+
+@pytest.mark.parametrize(
+    "notebook, parameters",
+    [
+        (
+            "run.ipynb",
+            OWN | {"order": "ag", "plugins": "parity.py", "method": "er+parity", "parity_weight": 2},
+        ),
+        ("run_idxcb.ipynb", TOY | {"source": "sessions.csv", "lexicon": "demo", "folds": 1, "workers": 0}),
+    ],
+)
+def test_a_copy_of_a_released_notebook_runs(notebook, parameters):
+    words = [word for name, value in parameters.items() for word in ("-p", name, str(value))]
+    command = [
+        Path(sys.executable).with_name("papermill"),
+        notebook,
+        "done.ipynb",
+        *words,
+        "-p",
+        "out",
+        "out",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-2000:]
+    assert "image/png" in Path("done.ipynb").read_text() and "aab" in Path("out/metrics.json").read_text()
