@@ -40,7 +40,16 @@ class SplitHead(nn.Module):
 # %% ../../nbs/models/classifier.ipynb #48d93efc
 @dataclass(frozen=True)
 class Output:
-    "What the model makes of some rows: `h` before any dropout of the head's, and two logits a row."
+    """What the model makes of some rows. A method's loss is given one for each batch.
+
+    Attributes:
+        h: The encoder's vector for each row, before any dropout of the head's: rows by width.
+        logits: Two numbers a row, for harmless and for abusive.
+
+    Example:
+        def loss(self, model, batch, out, stage):
+            return {"confidence": (out.logits[:, 1] - out.logits[:, 0]).square().mean()}
+    """
 
     h: Tensor
     logits: Tensor
@@ -67,12 +76,14 @@ class Classifier(nn.Module):
         h, logits = (torch.empty(len(tokens), size, device=device) for size in (self.encoder.width, 2))
         budget = 32768 if device.type != "cpu" else 2048 if self.encoder.width < 512 else 1024
         batches = list(by_length(tokens.lengths, budget))
-        self.eval()
+        if switch := any(module.training for module in self.modules()):  # switching costs more than looking
+            self.eval()
         for number, batch in enumerate(batches):
             out, where = self(tokens[batch]), send(batch, device)
             h[where], logits[where] = out.h, out.logits
             report((number + 1) / len(batches), "scoring")
-        self.train(was_training)
+        if switch:
+            self.train(was_training)
         return Output(h, logits)
 
     def score(self, tokens: Tokens, report: Progress = silent) -> np.ndarray:

@@ -13,15 +13,11 @@ from typing import Any
 
 import pandas as pd
 import torch
-from ..evaluation.gaps import evaluate
-from ..models.labels import Verdict
-from .card import model_name, staged, write_card
-from .plain_model import as_stock, plain_layers
-from ..store.folders import Store, read_record
-from ..store.runs import HEADINGS, Run, percent, stored_runs
+from ..models.margin import Verdict
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from ..evaluation.gaps import evaluate
 from ..experiments.config import configure
 from ..experiments.registry import load_methods
 from ..experiments.run import output_folder
@@ -32,6 +28,10 @@ from ..models.devices import choose_device
 from ..models.encoder import Encoder, EncoderSpec
 from ..models.pretrained import revision_of
 from ..models.scorer import Scorer, with_own_head
+from .card import model_name, staged, write_card
+from .plain_model import as_stock, plain_layers
+from ..store.folders import Store, read_record
+from ..store.runs import HEADINGS, Run, percent, stored_runs
 from ..support.console import progress_bar, say
 from ..support.errors import InputError, unknown
 from ..training.method import Strategy

@@ -68,7 +68,7 @@ def as_stock(model: Classifier) -> Any:
     for name in ("classifier_dropout", "seq_classif_dropout"):  # a dropped step would be a large error
         if hasattr(config, name):
             setattr(config, name, 0.0)
-    with quietly(encoder.spec.model):
+    with quietly():
         stock = CLASSES[type(config)](config).eval()
     stock.base_model.load_state_dict(encoder.network.state_dict(), strict=False)
     hidden, last = [module for module in stock.modules() if isinstance(module, nn.Linear)][-2:]
