@@ -28,6 +28,8 @@ if _typing.TYPE_CHECKING:
     from hatedebias.experiments.sweep import sweep as sweep
     from hatedebias.models.classifier import Classifier as Classifier
     from hatedebias.models.classifier import Output as Output
+    from hatedebias.models.serving import TextScorer as TextScorer
+    from hatedebias.models.serving import load as load
     from hatedebias.repair.debias import debias as debias
     from hatedebias.repair.judging import Debiased as Debiased
     from hatedebias.reports.document import Report as Report

@@ -47,7 +47,7 @@ class Output:
         logits: Two numbers a row, for harmless and for abusive.
 
     Example:
-        def loss(self, model, batch, out, stage):
+        def losses(self, model, batch, out):
             return {"confidence": (out.logits[:, 1] - out.logits[:, 0]).square().mean()}
     """
 
