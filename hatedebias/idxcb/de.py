@@ -35,7 +35,7 @@ def unfairness(flagged: Tensor, rows: Tensor) -> Tensor:
     fped, fned = ((flagged / rows.clamp(min=1) - overall).abs() * (rows > 0)).sum(-1).unbind(-1)
     return 2 * fped * fned / (fped + fned).clamp(min=1e-12)
 
-
+# %% ../../nbs/idxcb/de.ipynb #ee2dc545
 def reinforce(logits: Tensor, rewards: Tensor, discount: float) -> Tensor:
     "REINFORCE's loss for one episode. `rewards` is what each of the two decisions would earn."
     log_p = logits.log_softmax(-1)

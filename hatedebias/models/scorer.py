@@ -17,8 +17,6 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from .margin import Verdict
-from .serving import Engine
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -26,6 +24,7 @@ from . import fast
 from .classifier import Classifier
 from .devices import choose_device, explain_memory
 from .encoder import Encoder, EncoderSpec
+from .margin import Verdict
 from hatedebias.models.pretrained import (
     load_network,
     load_tokenizer,
@@ -35,6 +34,7 @@ from hatedebias.models.pretrained import (
     token_limit,
     within_limit,
 )
+from .serving import Engine
 from .tokens import Tokens
 from ..support.console import Progress, silent
 from ..support.errors import InputError

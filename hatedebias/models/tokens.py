@@ -21,7 +21,7 @@ from ..support.console import progress_bar
 from ..support.errors import RunError
 from ..support.files import atomic, cache_folder
 
-# %% ../../nbs/models/tokens.ipynb #8ae9ce9e
+# %% ../../nbs/models/tokens.ipynb #b7787a7e
 @dataclass(frozen=True, eq=False)
 class Tokens:
     "Some texts as an encoder reads them. `truncated` marks those that were cut."
@@ -37,8 +37,12 @@ class Tokens:
         return Tokens(self.rows[index], self.lengths[index], self.truncated[index])
 
     def flat(self) -> Tensor:
-        "The rows end to end."
-        return torch.cat(self.rows.tolist())
+        "The rows end to end. If some lie on the host and some on a card, they meet on the card."
+        rows = self.rows.tolist()
+        if len(devices := {row.device for row in rows}) > 1:
+            card = next(device for device in devices if device.type != "cpu")
+            rows = [row.to(card) for row in rows]
+        return torch.cat(rows)
 
     @staticmethod
     def from_flat(flat: Tensor, lengths: np.ndarray, truncated: np.ndarray) -> "Tokens":

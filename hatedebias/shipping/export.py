@@ -13,7 +13,6 @@ from typing import Any
 
 import pandas as pd
 import torch
-from ..models.margin import Verdict
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
@@ -26,6 +25,7 @@ from ..experiments.stages import Trainer
 from ..models.classifier import Classifier
 from ..models.devices import choose_device
 from ..models.encoder import Encoder, EncoderSpec
+from ..models.margin import Verdict
 from ..models.pretrained import revision_of
 from ..models.scorer import Scorer, with_own_head
 from .card import model_name, staged, write_card

@@ -18,12 +18,30 @@ from .rows import Rows, Stage
 
 # %% ../../nbs/training/replay.ipynb #28328fe5
 class Replay(Strategy):
-    "A strategy with a memory. By default it draws uniformly."
+    """A `Strategy` with a memory: a share of each earlier subset joins the stage's own rows.
+
+    It draws uniformly. Override `choose` to draw otherwise. The stage's notes list the rows that were drawn.
+
+    Args:
+        **settings: Values for `gamma`, and for a subclass's settings.
+
+    Attributes:
+        gamma: The share of each earlier subset that is replayed.
+
+    Example:
+        ```python
+        class Unsure(Replay, name="unsure"):
+            def choose(self, model, rows, quota, rng):
+                return (rows.scores(model) - 0.5).abs().argsort()[:quota].cpu().numpy()
+
+        run("ag", "unsure+cl", data="demo", model="demo", gamma=0.2)
+        ```
+    """
 
     gamma: Share = 0.1
 
     def choose(self, model: Classifier, rows: Rows, quota: int, rng: np.random.Generator) -> np.ndarray:
-        "The positions in `rows` to replay."
+        "The positions of the `quota` rows to replay, among the `rows` of one earlier subset."
         return rng.choice(len(rows), quota, replace=False)
 
     def select(self, model: Classifier, stage: Stage) -> list[Rows]:

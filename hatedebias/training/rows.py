@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ..models.classifier import Classifier
@@ -27,19 +28,41 @@ Schema = Mapping[str, tuple[str, ...]]
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    "Labelled texts. Tensors are on the model's device, arrays on the host."
+    """Labelled texts: a subset, a replay memory or a batch. Tensors are on the model's device, arrays on the host.
 
-    id: np.ndarray  # the row's place in the training table
+    `len(rows)` counts them, and `rows[positions]` or `rows[mask]` picks some.
+
+    Attributes:
+        id: Each row's place in the training table.
+        text: The texts.
+        author: A number for each author; -1 if unknown.
+        tokens: The texts as `model(tokens)` takes them.
+        label: 1 for abusive, 0 for harmless.
+        task: The number, in the schema, of the one attribute that the row reveals.
+        group: The row's group within that attribute; -1 if unknown.
+        replayed: Whether the row comes from an earlier stage's subset.
+        weight: The row's weight in the classification loss.
+        index: The row's place among the stage's rows, for looking up what `begin` stored.
+        memo: A dictionary that methods share for the length of one step.
+
+    Example:
+        ```python
+        def prepare(self, model, stage, rows):  # keep the rows that the model is unsure of
+            return rows[(rows.scores(model) - 0.5).abs() < 0.4]
+        ```
+    """
+
+    id: np.ndarray
     text: np.ndarray
-    author: np.ndarray  # a number for each author; -1 if unknown
+    author: np.ndarray
     tokens: Tokens
     label: Tensor
     task: Tensor
-    group: Tensor  # the row's group within its attribute; -1 if unknown
+    group: Tensor
     replayed: Tensor
-    weight: Tensor  # in the classification loss
-    index: Tensor  # the row's place among the stage's rows, for looking up what `begin` stored
-    memo: dict[str, Any] = field(default_factory=dict)  # shared among methods for the length of one step
+    weight: Tensor
+    index: Tensor
+    memo: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.id)
@@ -59,10 +82,25 @@ class Rows:
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
         "The parts end to end, indexed afresh."
-        joiners: dict[type, Any] = {Tensor: torch.cat, np.ndarray: np.concatenate, Tokens: Tokens.join}
-        columns = parts[0]._columns().items()
-        rows = Rows(**{name: joiners[type(c)]([getattr(p, name) for p in parts]) for name, c in columns})
-        return replace(rows, index=torch.arange(len(rows), device=rows.label.device))
+        device = parts[0].label.device
+
+        def joined(name: str) -> Any:
+            columns = [getattr(part, name) for part in parts]
+            if isinstance(columns[0], Tensor):
+                return torch.cat([column.to(device) for column in columns])
+            return Tokens.join(columns) if name == "tokens" else np.concatenate(columns)
+
+        rows = Rows(**{name: joined(name) for name in parts[0]._columns()})
+        return replace(rows, index=torch.arange(len(rows), device=device))
+
+    def scores(self, model: Classifier) -> Tensor:
+        "Each row's probability of being abusive under `model`, without dropout or gradients."
+        logits = model.infer(self.tokens).logits
+        return (logits[:, 1] - logits[:, 0] - model.offset).sigmoid()
+
+    def loss(self, logits: Tensor) -> Tensor:
+        "Each row's cross-entropy under `logits`, times its weight."
+        return F.cross_entropy(logits, self.label, reduction="none") * self.weight
 
 # %% ../../nbs/training/rows.ipynb #7af13291
 def make_subsets(
@@ -98,7 +136,21 @@ StagePath = tuple[tuple[str, ...], ...]
 
 @dataclass(frozen=True)
 class Schedule:
-    "How a stage is optimised: AdamW, its rate falling linearly from `lr` to zero."
+    """How a stage is optimised: AdamW, its rate falling linearly from `lr` to zero.
+
+    Attributes:
+        epochs: Passes over the stage's rows.
+        batch_size: Rows a step.
+        lr: The learning rate at the first step.
+        weight_decay: AdamW's decay, which spares biases and normalisation gains.
+        clip: The largest gradient norm, or None for no limit.
+
+    Example:
+        ```python
+        def schedule(self, stage):  # in a Strategy: halve the rate after the first stage
+            return dataclasses.replace(stage.schedule, lr=stage.schedule.lr / (2 if stage.earlier else 1))
+        ```
+    """
 
     epochs: int
     batch_size: int
@@ -106,10 +158,26 @@ class Schedule:
     weight_decay: float = 0.0
     clip: float | None = None
 
-
+# %% ../../nbs/training/rows.ipynb #474996ab
 @dataclass(frozen=True, eq=False)
 class Stage:
-    "One step of a sequence. `initial` builds the model as it was before any training."
+    """One step of a sequence of attributes, as a method sees it.
+
+    Attributes:
+        path: The attributes of every stage so far, this stage's last.
+        schema: The groups of each of the benchmark's attributes. `Rows.task` and `Rows.group` count in its order.
+        subsets: The training `Rows` of each attribute on the path.
+        schedule: The run's `Schedule`, before the strategy changes it.
+        seed: The run's seed.
+        initial: A function that builds the model as it was before any training.
+        notes: JSON that methods want stored with the stage.
+
+    Example:
+        ```python
+        def prepare(self, model, stage, rows):  # after the first stage, train on a random half
+            return rows[stage.rng("half").random(len(rows)) < 0.5] if stage.earlier else rows
+        ```
+    """
 
     path: StagePath
     schema: Schema
@@ -117,10 +185,11 @@ class Stage:
     schedule: Schedule
     seed: int
     initial: Callable[[], Classifier]
-    notes: dict[str, Any] = field(default_factory=dict)  # JSON that methods want stored with the stage
+    notes: dict[str, Any] = field(default_factory=dict)
 
     @property
     def attributes(self) -> tuple[str, ...]:
+        "The attributes that this stage brings."
         return self.path[-1]
 
     @property
@@ -129,8 +198,15 @@ class Stage:
         return tuple(attribute for step in self.path[:-1] for attribute in step)
 
     def seed_for(self, *purpose: object) -> int:
+        "A seed that depends on the run's, the path and `purpose`, and on nothing else."
         return int(digest(self.seed, self.path, purpose)[:15], 16)
 
     def rng(self, *purpose: object) -> np.random.Generator:
         "A random stream of its own for each `purpose`."
         return np.random.default_rng(self.seed_for(*purpose))
+
+    def rehearse(self, model: Classifier, rows: Rows, epochs: int = 1) -> Classifier:
+        "A copy of `model`, trained on `rows` by cross-entropy alone. `model` itself does not change."
+        from hatedebias.training.loop import train_copy  # the loop imports this module
+
+        return train_copy(model, rows, replace(self, schedule=replace(self.schedule, epochs=epochs)))
