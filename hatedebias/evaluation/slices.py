@@ -165,6 +165,10 @@ class Counts:
         return ratio(self.abusive - self.false_negatives, self.abusive)
 
     @property
+    def flag_rate(self) -> Any:
+        return ratio(self.false_positives + self.abusive - self.false_negatives, self.harmless + self.abusive)
+
+    @property
     def f1_macro(self) -> Any:
         fp, fn = self.false_positives, self.false_negatives
         return sum(ratio(hits, 2 * hits + fp + fn) for hits in (self.abusive - fn, self.harmless - fp))
@@ -202,12 +206,14 @@ def count(
     return Counts(*(total(amount, slices, weights) for amount in amounts))
 
 # %% ../../nbs/evaluation/slices.ipynb #aa075ad2
-def count_known(label: ArrayLike, flagged: ArrayLike, slices: Slices) -> Counts:
+def count_known(
+    label: ArrayLike, flagged: ArrayLike, slices: Slices, weights: np.ndarray | None = None
+) -> Counts:
     "For each slice, the outcomes in it and its rest together."
     masks = [np.ones(slices.member.shape[0], bool), *slices.known.values()]
     place = {column: i for i, column in enumerate([None, *slices.known])}
     pools = from_masks({str(i): mask for i, mask in enumerate(masks)}, "known")
-    return count(label, flagged, pools)[[place[one.column] for one in slices.about]]
+    return count(label, flagged, pools, weights)[[place[one.column] for one in slices.about]]
 
 # %% ../../nbs/evaluation/slices.ipynb #d61b08a2
 def gap(errors: np.ndarray, rows: np.ndarray, overall: Any = None) -> Any:
