@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import fast
-from .devices import send
+from .devices import autocast, send
 from .pretrained import load_network, load_tokenizer, token_limit, unreadable, within_limit
 from .tokens import Tokens, cached, tokenize
 from ..support.console import say
@@ -101,7 +101,7 @@ def stock_call(network: Any, ids: Tensor, mask: Tensor, segments: list[int] | No
             types[:, 0], types[:, -1] = segments[0], segments[-1]
     if config.model_type == "big_bird":
         network.base_model.set_attention_type(config.attention_type)
-    if getattr(config, "pad_token_id", None) is not None or len(ids) == 1:
+    if getattr(config, "pad_token_id", None) is not None:
         return network(**inputs)
     config.pad_token_id = -1
     try:
@@ -168,17 +168,13 @@ class Reader(nn.Module):
             _warned.add(self.spec.model)
             say(f"Warning: {found[0]}")
 
-    def autocast(self) -> torch.autocast:
-        "Mixed precision, if it was asked for. The first DeBERTa's mask overflows in it, so that stays in float32."
-        mixed = self.spec.precision == "bfloat16" and self.network.config.model_type != "deberta"
-        return torch.autocast(
-            "cpu" if self.device.type == "meta" else self.device.type, torch.bfloat16, mixed
-        )
+    def autocast(self, training: bool) -> torch.autocast:
+        return autocast(self.spec.precision, self.device, training, self.network.config.model_type)
 
     @torch.no_grad()
     def _below(self, tokens: Tokens) -> Tensor:
         ids, layout = tokens.flat(), fast.Layout(tokens.lengths, self.device)
-        with self.autocast():
+        with self.autocast(False):
             x = fast.embed(self.network, ids, self.network.get_input_embeddings()(ids), layout)
             for layer in self.network.encoder.layer[: self.frozen]:
                 x = fast.whole_layer(layer, x, layout)
@@ -194,7 +190,7 @@ class Encoder(Reader):
         if shift is not None and self.spec.train_layers is None:
             ids = tokens.flat()
             shift = shift.index_select(0, ids.unique(return_inverse=True)[1] if ids.is_cpu else ids)
-        with self.autocast():
+        with self.autocast(self.training):
             return (self._packed if self.is_fast else self._ordinary)(tokens, shift).float()
 
     def zero_shift(self, tokens: Tokens) -> Tensor:
