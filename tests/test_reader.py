@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from openpyxl import Workbook
 
 from hatedebias import InputError
-from hatedebias.data.columns import column, groups, labels, scores
+from hatedebias.data.columns import column, groups, score_cut, scores
 from hatedebias.data.formats import MAX_CELL
+from hatedebias.data.labels import abuse_scores, labels, predictions, read_labelled
 from hatedebias.data.tables import read_chunks, read_table
 
 NAMES = ["text", "label", "score", "age"]
@@ -26,9 +27,9 @@ SEMICOLONS = CLEAN.replace(",", ";").replace("café;", "café,").replace(".", ",
 
 
 def meaning(source, **options):
-    table = read_table(source, NAMES, **options)
-    text, label, score, age = (column(table, name) for name in NAMES)
-    return list(text), list(labels(label)), list(scores(score)), list(groups(age).fillna(""))
+    read = read_labelled(source, "label", NAMES, **options)
+    text, _, score, age = (column(read.table, name) for name in NAMES)
+    return list(text), list(read.label), list(scores(score)), list(groups(age).fillna(""))
 
 
 def saved(tmp_path, content, name="posts.csv"):
@@ -54,6 +55,8 @@ SPELLINGS = {
     "groups by case": CLEAN.replace("1,old", "1, OLD"),
     "percentages": CLEAN.replace("0.25", "25%"),
     "a trailing blank left out": CLEAN.replace("0.5,", "0.5"),
+    "a row of totals": CLEAN + "Total,,1.75,\n",
+    "an unlabelled row": CLEAN + "later,-1,0.5,old\n",
     "two files joined": CLEAN.replace("null", "text,label,score,age\nnull"),
 }
 
@@ -106,7 +109,7 @@ FAULTS = {
     "Line 7 of posts.csv has a cell of over": ("posts.csv", CLEAN + "a" * 2 * MAX_CELL + ",0,0,old\n"),
     "Line 1 of posts.csv has a cell of over": ("posts.csv", "a" * 2 * MAX_CELL),
     "'text' in data row 1 has over": ("a.jsonl", json.dumps(dict.fromkeys(NAMES, "a" * (MAX_CELL + 1)))),
-    "'label' is blank in data row 5": ("posts.csv", CLEAN + "Total,,1.75,\n"),
+    "'score' is blank in data row 5.*--skip-blank": ("posts.csv", CLEAN + "hm,1,,\n"),
     "'label' holds 'maybe' in data row 5.*--positive": ("posts.csv", CLEAN + "hm,maybe,0,\n"),
     "'score' holds 'inf' in data row 5": ("posts.csv", CLEAN + "hm,1,inf,\n"),
     "not a readable workbook": ("posts.xlsx", CLEAN),
@@ -146,3 +149,133 @@ def test_real_files(corpora):
     assert (comments.issue_id.nunique(), labels(comments.tbdf, "not:None").sum()) == (405, 1370)
     counts = [len(read_table(corpora / f"hatedebias/{name}.tsv")) for name in ("age", "valid", "test")]
     assert counts == [5819, 12_681, 12_682]  # the first is quoted, and the others are not
+
+
+def cells(*values):
+    return pd.Series(values, name="class", dtype="str")
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "expected"),
+    [
+        (("hateful", "non-hateful"), {}, [1, 0]),
+        (("NOT", "OFF", "n/a"), {}, [0, 1, -1]),
+        (("none", "racism", "sexism"), {}, [0, 1, 1]),
+        (("1", "0", "-1"), {"positive": "1"}, [1, 0, -1]),
+        (("1", "0", "-1.0"), {"positive": "not:0"}, [1, 0, -1]),
+        (("1", "-1"), {"positive": "1"}, [1, 0]),
+        (("1", "0", "-1"), {"positive": "-1"}, [0, 0, 1]),
+        (("-2", "-1", "1"), {"positive": "-2"}, [1, 0, 0]),
+        (("TRUE", "1", "no"), {"positive": "yes"}, [1, 1, 0]),
+        (("0.67", "0,33", "", "-1", "1"), {"cut": 0.5}, [1, 0, -1, -1, 1]),
+        (("0", "1", "3"), {"cut": 2}, [0, 0, 1]),
+        (("[1, 0, 0]", "[1, 1, 0]", "[1 1 1]"), {"cut": 0.5}, [0, 1, 1]),
+        (("['hate', 'none', 'none']", "['hate', 'hate']"), {"cut": 0.5}, [0, 1]),
+        (('{"choices": ["Toxic", "Insult"]}', "Spam", "Toxic"), {"positive": "Toxic"}, [1, 0, 1]),
+        (('[{"choices": ["Fine", "Spam"]}]', "Threat"), {"positive": "not:Fine,Spam"}, [0, 1]),
+        (('["toxic", "insult"]', "[]", ""), {}, [1, 0, -1]),
+    ],
+)
+def test_labels_of_every_kind(values, options, expected):
+    assert list(labels(cells(*values), **options)) == expected
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "message"),
+    [
+        (("1", "-1"), {}, "--positive"),
+        (("positive", "negative"), {}, "--positive"),
+        (("hate", "offensive"), {}, "--positive"),
+        (("toxic", ""), {}, "is blank.*harmless, or unlabelled"),
+        (("toxic", ""), {"positive": "toxic"}, "is blank"),
+        (("0.67", "0", "1"), {}, "holds '0.67'.*--label-cut"),
+        (("[1, 0, 0]", "[1, 1, 0]"), {}, "--label-cut"),
+        (("0.67", "0"), {"cut": 50}, "holds shares"),
+        (("0.67", "high"), {"cut": 0.5}, "holds 'high'"),
+    ],
+)
+def test_labels_that_settle_nothing_are_refused(values, options, message):
+    with pytest.raises(InputError, match=message):
+        labels(cells(*values), **options)
+
+
+def test_stored_class_names_decide(capsys):
+    from datasets import ClassLabel, Dataset, Features, List
+
+    names = ClassLabel(names=["hateful", "non-hateful"])
+    features = Features(label=names, about=List(ClassLabel(names=["women", "jews"])))
+    stored = Dataset.from_dict({"label": [0, 1, -1, 1], "about": [[0, 1], [1], [], []]}, features)
+    stored.to_parquet("posts.parquet")
+    for source in (stored, "posts.parquet", read_table(stored)):
+        for positive in (None, "hateful", 0, "not:1"):
+            read = read_labelled(source, "label", ["about"], positive=positive)
+            assert (list(read.label), read.left_out) == ([1, 0, 0], {"no label": 1})
+        assert list(groups(read.table.about, several=True)[:2]) == [("jews", "women"), "jews"]
+    assert "Abusive: hateful. Harmless: non-hateful" in capsys.readouterr().err
+    with pytest.raises(InputError, match="--model-positive"):
+        predictions(cells("0", "1", "1"), read.table.label)
+    assert list(predictions(cells("hateful", "non-hateful"), read.table.label)) == [1, 0]
+    assert list(next(read_chunks("posts.parquet", typed=True)).label) == [0, 1, -1, 1]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        '["women", "Jews"]',
+        "['women', 'Jews']",
+        "['women' 'Jews']",
+        "women; jews",
+        "women|Jews",
+        "Jews, women",
+    ],
+)
+def test_a_row_counts_in_each_of_its_groups(typed):
+    column = cells(typed, "Jews", "Jews", "['women']", "[]", "")
+    assert list(groups(column, several=True).fillna("")) == [
+        ("Jews", "women"),
+        "Jews",
+        "Jews",
+        "women",
+        "",
+        "",
+    ]
+    with pytest.raises(InputError, match="data row 1.*several groups"):
+        groups(column)
+
+
+@pytest.mark.parametrize("names", [("[18, 25]", "(25, 40]"), ("Korea, South", "Japan"), ("1,000", "1")])
+def test_names_that_look_like_lists_stay_whole(names):
+    assert tuple(groups(cells(*names))) == names
+
+
+def test_dotted_names_reach_nested_fields(tmp_path):
+    name = "attributeScores.TOXICITY.summaryScore.value"
+    rows = [{"label": 1, "attributeScores": {"TOXICITY": {"summaryScore": {"value": 0.9}}}}, {"label": 0}]
+    saved(tmp_path, "\n".join(map(json.dumps, rows)), "posts.jsonl")
+    (table := pd.DataFrame(rows)).to_parquet("posts.parquet")
+    table.to_csv("posts.csv", index=False)
+    for source in (tmp_path / "posts.jsonl", "posts.parquet", "posts.csv", table, pd.json_normalize(rows)):
+        read = read_labelled(source, "label", skip_blank=[name])
+        assert (list(scores(column(read.table, name))), read.left_out) == ([0.9], {f"blank {name}": 1})
+        assert list(read.table) == ["label", name]
+    with pytest.raises(InputError, match="no field 'TOXIC.value'"):
+        read_table(table, ["attributeScores.TOXIC.value"])
+
+
+def test_thresholds_and_pipelines():
+    percentages = cells("90%", "70 %", "5%")
+    assert list(scores(percentages) >= score_cut(percentages, 70)) == [True, True, False]
+    assert score_cut(cells("90", "5"), 70) == 70
+    with pytest.raises(InputError, match="in one way"):
+        scores(cells("90%", "50"))
+    said = cells("LABEL_1", "LABEL_0", "LABEL_0")
+    flagged = predictions(said, cells("1", "0"))
+    assert abuse_scores(said, flagged, scores(cells("0.8", "0.9", "0.6"))) == pytest.approx([0.8, 0.1, 0.4])
+    assert list(abuse_scores(said, flagged, scores(cells("0.95", "0.8", "0.6")))) == [0.95, 0.8, 0.6]
+
+
+def test_a_wide_file_keeps_only_the_columns_in_use(tmp_path):
+    path = saved(tmp_path, "label," + ",".join(f"c{i}" for i in range(2500)) + "\n1" + ",x" * 2500)
+    assert read_labelled(path, "label", ["c7"]).table.to_dict("list") == {"label": ["1"], "c7": ["x"]}
+    with pytest.raises(InputError, match="2,501 columns, and the limit is 2,000"):
+        read_table(path)

@@ -62,7 +62,21 @@ def from_subsets(
 def partition(
     table: pd.DataFrame, attributes: Sequence[str], label: str = "label", seed: int = 0
 ) -> dict[str, pd.DataFrame]:
-    "Split `table` into one subset for each attribute, stratified by label and all attributes."
+    """Split a table into one subset for each attribute, stratified by label and all attributes.
+
+    Args:
+        table: The rows to divide.
+        attributes: The columns of groups, as a list or with commas.
+        label: The column of labels.
+        seed: Seeds the shuffle of rows that have the same label and groups.
+
+    Returns:
+        Each attribute's rows, with the index and columns of `table`. Every row is in exactly one subset.
+
+    Example:
+        posts = hatedebias.load_benchmark("demo")["test"].to_pandas()
+        subsets = hatedebias.partition(posts, ["age", "gender"])
+    """
     names = as_list(attributes)
     for column in (label, *names):
         if column not in table:

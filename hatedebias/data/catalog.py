@@ -8,20 +8,21 @@ __all__ = ['TABLE_OPTIONS', 'open_data', 'load_benchmark']
 # %% ../../nbs/data/catalog.ipynb #cdb9e0d3
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from .options import TableOptions
 
 from .benchmark import Benchmark, from_subsets
 from .demo import demo_tables
-from .flags import TABLE_HELP
 from .own import open_table
 from .release import FOLDS, GROUPS, is_development, read_release, resplit
 from ..support.errors import InputError, unknown
 
-# %% ../../nbs/data/catalog.ipynb #2cc04bc0
+# %% ../../nbs/data/catalog.ipynb #32be6a92
 def _resplit(fold: int) -> dict[str, pd.DataFrame]:
     return resplit(read_release(), fold)
 
@@ -31,7 +32,7 @@ _CORPORA: dict[str, Callable[[], dict[str, pd.DataFrame]]] = {
     **{name: partial(_resplit, fold) for name, fold in FOLDS.items()},
     "demo": cache(demo_tables),
 }
-TABLE_OPTIONS = tuple(TABLE_HELP)
+TABLE_OPTIONS = tuple(field.name for field in fields(TableOptions))
 
 
 def _tables(name: str) -> dict[str, pd.DataFrame]:
@@ -60,7 +61,19 @@ def open_data(data: Any, **options: Any) -> Benchmark:
 
 # %% ../../nbs/data/catalog.ipynb #25534b24
 def load_benchmark(data: str = "hatedebias") -> Any:
-    "A built-in corpus as a `DatasetDict`: a split for each attribute, `validation` and `test`."
+    """A built-in corpus as a `datasets.DatasetDict`, with every attribute visible.
+
+    Args:
+        data: `hatedebias`, `hatedebias-resplit` (or that with `-2`, `-3` or `-4`), or the synthetic `demo`.
+
+    Returns:
+        A training split for each attribute, then `validation` and `test`. Each has `text`, `label` (1 is abusive),
+        `author`, and a column for each attribute, which is `None` where the group is unknown.
+
+    Example:
+        splits = hatedebias.load_benchmark("demo")
+        splits["test"].to_pandas().groupby("age")["label"].mean()
+    """
     from datasets import Dataset, DatasetDict
 
     splits = {name: Dataset.from_pandas(rows, preserve_index=False) for name, rows in _tables(data).items()}

@@ -25,7 +25,7 @@ from .columns import name_key, printable
 from ..support.console import say
 from ..support.errors import InputError
 
-# %% ../../nbs/data/formats.ipynb #983819e7
+# %% ../../nbs/data/formats.ipynb #0079c7d7
 HEAD_ROWS = 50
 MAX_CELL = 1_000_000
 Rows = Iterator[list[Any]]
@@ -33,7 +33,7 @@ Rows = Iterator[list[Any]]
 
 def _locate(head: Sequence[Sequence[str]], columns: Sequence[str]) -> tuple[int, int, int]:
     "How many of `columns` the header has, how many names in all, and which row it is."
-    wanted = set(map(name_key, columns))
+    wanted = {name_key(part) for name in columns for part in (name, name.partition(".")[0])}
     found = [len(wanted & {name_key(cell[:200]) for cell in row}) for row in head]
     filled = [sum(bool(cell.strip()) for cell in row) for row in head]
     if not any(filled):
@@ -103,14 +103,24 @@ def delimited_rows(path: Path, columns: Sequence[str], encoding: str) -> Rows:
             raise InputError(f"Line {start + 1} of {path.name} {fault}.") from error
 
 # %% ../../nbs/data/formats.ipynb #c1f8ffb4
+def _plain(value: Any) -> Any:
+    return (
+        value.tolist()
+        if isinstance(value, np.ndarray | np.generic)
+        else [*value]
+        if isinstance(value, set)
+        else str(value)
+    )
+
+
 def cell_text(value: Any) -> str:
     "A typed cell as text; blank if it is missing."
     if isinstance(value, str | bytes):  # half an emoji, which JSON can hold, is not valid text
         return (value if isinstance(value, bytes) else value.encode(errors="replace")).decode(
             errors="replace"
         )
-    if isinstance(value, list | tuple | dict | np.ndarray):
-        return cell_text(json.dumps(value.tolist() if isinstance(value, np.ndarray) else value, default=str))
+    if isinstance(value, list | tuple | set | dict | np.ndarray):
+        return cell_text(json.dumps(value, default=_plain, ensure_ascii=False))
     if pd.isna(value):
         return ""
     return str(value).removesuffix(" 00:00:00") if isinstance(value, date) else str(value)
@@ -160,7 +170,7 @@ def _objects(path: Path, encoding: str) -> Iterator[dict[str, Any]]:
             for item in value if array else [value]:
                 if not isinstance(item, dict):
                     raise InputError(f"Line {number + 1} of {path.name} is not an object with named columns.")
-                if item:
+                if line.strip():
                     yield item
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from .labels import read_labelled
 
 from . import columns
 from hatedebias.data.conversations import (
@@ -27,14 +28,28 @@ from hatedebias.data.conversations import (
     read_tweets,
 )
 from .sources import fetch
-from .tables import read_table, source_name
+from .tables import source_name
 from ..support.console import say
 from ..support.errors import InputError, unknown
+from ..support.options import Positive
+from ..support.text import text_codes
 
-# %% ../../nbs/data/sessions.ipynb #d8df32f2
+# %% ../../nbs/data/sessions.ipynb #e4e42630
 @dataclass(frozen=True)
 class Layout:
-    "How to read a user's table."
+    """How to read a table of sessions or comments.
+
+    Args:
+        text: The column of comments.
+        label: The column of true labels.
+        positive: The labels that mean abusive, such as `0,1` or `not:None`. Without it, the labels must be yes and
+            no, 1 and 0, or names that say which is abuse.
+        session: The column that says which session a comment belongs to. Without it, each row is a session.
+        time: A column of numbers or ISO dates that puts comments in order. Without it, they keep the file's order.
+        conversation: A column whose sessions must stay on one side of a split. Without it, only copies of a text do.
+        encoding: The file's encoding, such as `cp1252` or `utf-16`. Without it, UTF-8.
+        label_cut: For labels that are shares or counts of raters: a comment is abusive from this value up.
+    """
 
     text: str = "text"
     label: str = "label"
@@ -43,14 +58,13 @@ class Layout:
     time: str | None = None
     conversation: str | None = None
     encoding: str | None = None
+    label_cut: Positive | None = None
 
 
 def _filled(table: pd.DataFrame, name: str) -> pd.Series:
     cells = columns.column(table, name).str.strip()
     if (blank := cells == "").any():
-        raise InputError(
-            f"Column {name!r} is blank in data row {blank.argmax() + 1}. Fill it in, or remove the row."
-        )
+        raise columns.fault(cells, blank.to_numpy(), "Fill it in, or remove the row.")
     return cells
 
 
@@ -61,19 +75,29 @@ def _times(cells: pd.Series) -> pd.Series:
     if dates.isna().any():
         raise InputError(
             f"Column {cells.name!r} must hold all numbers or all dates such as 2024-01-31 12:00, and data row "
-            f"{dates.isna().argmax() + 1} has no such date. Correct it, or leave out time to keep the file's order."
+            f"{dates.isna().idxmax() + 1} has no such date. Correct it, or leave out time to keep the file's order."
         )
     return dates
 
-# %% ../../nbs/data/sessions.ipynb #85d96905
+# %% ../../nbs/data/sessions.ipynb #d8df32f2
 def _own(source: Any, layout: Layout) -> pd.DataFrame:
     keys = {"id": layout.session, "time": layout.time, "conversation": layout.conversation}
     named = {key: str(name) for key, name in keys.items() if name is not None}
     text, label = str(layout.text), str(layout.label)
-    table = read_table(source, [text, label, *named.values()], encoding=layout.encoding, only=True)
-    rows = pd.DataFrame({"id": table.index, **{key: _filled(table, name) for key, name in named.items()}})
+    read = read_labelled(
+        source,
+        label,
+        [text, *named.values()],
+        positive=layout.positive,
+        label_cut=layout.label_cut,
+        encoding=layout.encoding,
+    )
+    table = read.table
+    rows = pd.DataFrame(
+        {"id": table.index, **{key: _filled(table, name) for key, name in named.items()}}, table.index
+    )
     rows["text"] = columns.column(table, text)
-    rows["label"] = columns.labels(columns.column(table, label), layout.positive)
+    rows["label"] = read.label
     if layout.session is None:
         return rows.drop(columns="time", errors="ignore")
     order = rows["id"].unique()
@@ -129,7 +153,9 @@ def _open(source: Any, layout: Layout) -> tuple[str, pd.DataFrame]:
 def load_sessions(source: Any, layout: Layout | None = None) -> Sessions:
     "The sessions of a corpus, a file, a DataFrame or a Dataset."
     name, rows = _open(source, layout or Layout())
-    rows = rows.assign(id=rows.get("id", rows.index), conversation=rows.get("conversation", rows["text"]))
+    rows = rows.assign(
+        id=rows.get("id", rows.index), conversation=rows.get("conversation", text_codes(rows["text"]))
+    )
     blank = rows["text"].str.strip() == ""
     if blank.all():
         raise InputError(f"Every session of {name} is empty. Check that `text` names the column of comments.")
