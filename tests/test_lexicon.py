@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hatedebias import InputError
-from hatedebias.data.probes import LANGUAGES, load_hatecheck, load_templates
 from hatedebias.data.dialect import dialect_masks, dialect_shares
 from hatedebias.data.identity import IDENTITIES, swap_identities
-from hatedebias.data.sessions import load_sessions
-from hatedebias.support.text import normalise, origins
 from hatedebias.data.lexicon import Lexicon, load_lexicon, load_terms
-from hatedebias.evaluation.hatecheck import hatecheck_summary, hatecheck_table
+from hatedebias.data.probes import LANGUAGES, load_hatecheck, load_templates
+from hatedebias.data.sessions import load_sessions
 from hatedebias.evaluation.gaps import chance_fped, word_counts, word_gaps, word_summary
+from hatedebias.evaluation.hatecheck import hatecheck_summary, hatecheck_table
+from hatedebias.support.text import normalise, origins
 
 
 def plain(*words):

@@ -243,7 +243,7 @@ def test_a_row_counts_in_each_of_its_groups(typed):
         groups(column)
 
 
-@pytest.mark.parametrize("names", [("[18, 25]", "(25, 40]"), ("Korea, South", "Japan"), ("1,000", "1")])
+@pytest.mark.parametrize("names", [("[18, 25]", "(25, 40]"), ("Korea, South", "Japan"), ("2,000", "2")])
 def test_names_that_look_like_lists_stay_whole(names):
     assert tuple(groups(cells(*names))) == names
 

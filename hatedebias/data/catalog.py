@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from .options import TableOptions
 
 from .benchmark import Benchmark, from_subsets
 from .demo import demo_tables
+from .options import TableOptions
 from .own import open_table
 from .release import FOLDS, GROUPS, is_development, read_release, resplit
 from ..support.errors import InputError, unknown

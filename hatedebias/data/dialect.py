@@ -6,6 +6,7 @@
 __all__ = ['VARIETIES', 'infer', 'dialect_shares', 'dialect_masks']
 
 # %% ../../nbs/data/dialect.ipynb #76e16c38
+import html
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -49,7 +50,7 @@ _TOKEN = re.compile(r"https?://\S+|[@#]?\w+(?:'\w+)*|[.?!,]+|\S")
 
 
 def _known(text: str, vocabulary: Mapping[str, int]) -> list[int]:
-    tokens = _TOKEN.findall(normalise(text[:4000]).replace("’", "'"))[:200]
+    tokens = _TOKEN.findall(normalise(html.unescape(text[:4000])).replace("’", "'"))[:200]
     known = [i for i in map(vocabulary.get, tokens) if i is not None]
     return known if 5 * len(known) >= len(tokens) else []
 

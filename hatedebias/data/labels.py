@@ -19,6 +19,7 @@ from hatedebias.data.columns import (
     cell_lists,
     column,
     fault,
+    has_column,
     is_blank,
     listed,
     numbers,
@@ -184,11 +185,15 @@ def read_labelled(
     only: bool = True,
 ) -> Labelled:
     "The usable rows of a table. With `label=None` no labels are read; without `only`, every column is kept."
-    needed = [*([] if label is None else [label]), *columns, *skip_blank]
+    needed = [*columns, *(name for name in (label, *skip_blank) if name is not None and name not in optional)]
     table = read_table(data, needed, encoding=encoding, only=only, optional=optional)
-    truth = None if label is None else labels(column(table, label), positive, cut=label_cut)
+    truth = (
+        labels(column(table, label), positive, cut=label_cut) if label and has_column(table, label) else None
+    )
     reasons = {} if truth is None else {"no label": truth < 0}
-    reasons |= {f"blank {name}": is_blank(column(table, name)) for name in skip_blank}
+    reasons |= {
+        f"blank {name}": is_blank(column(table, name)) for name in skip_blank if has_column(table, name)
+    }
     kept, left_out = np.ones(len(table), bool), {}
     for reason, rows in reasons.items():
         if count := int((rows & kept).sum()):

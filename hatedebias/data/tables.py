@@ -189,10 +189,9 @@ MAX_COLUMNS = 2000
 
 
 def _keep(header: Sequence[Any], columns: Sequence[str], optional: Sequence[str], only: bool) -> list[int]:
-    present = set(map(name_key, header))
-    needed = sorted(
-        {position(header, name) for name in (*columns, *(n for n in optional if name_key(n) in present))}
-    )
+    roots = set(map(name_key, header))
+    found = [name for name in optional if {name_key(name), name_key(name.partition(".")[0])} & roots]
+    needed = sorted({position(header, name) for name in (*columns, *found)})
     if not only and len(header) > MAX_COLUMNS:
         raise InputError(
             f"The table has {len(header):,} columns, and the limit is {MAX_COLUMNS:,} where all are read. "
@@ -205,8 +204,11 @@ def _with_fields(
     frame: pd.DataFrame, columns: Sequence[str], optional: Sequence[str], only: bool
 ) -> pd.DataFrame:
     "`frame` with a column for each dotted name. With `only`, without the columns that just held them."
+    nested = [name for name in optional if has_column(frame, name.partition(".")[0])]
     if not (
-        fields := [column(frame, name) for name in dict.fromkeys(columns) if not has_column(frame, name)]
+        fields := [
+            column(frame, name) for name in dict.fromkeys([*columns, *nested]) if not has_column(frame, name)
+        ]
     ):
         return frame
     named = set(map(name_key, (*columns, *optional)))
@@ -227,7 +229,7 @@ def read_chunks(
 ) -> Iterator[pd.DataFrame]:
     "The table in pieces of `size` rows. A header with no rows under it gives one empty piece."
     start, keep = 0, partial(_keep, columns=columns, optional=optional, only=only)
-    for frame in _frames(source, columns or optional, keep, encoding, size, typed):
+    for frame in _frames(source, [*columns, *optional], keep, encoding, size, typed):
         frame = frame.set_axis(pd.RangeIndex(start, start + len(frame)))
         frame = frame if typed else _with_fields(frame, columns, optional, only)
         cells = {i: _as_text(frame.iloc[:, i]) for i in range(frame.shape[1])}
