@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hatedebias.evaluation.gaps import equality_difference, evaluate
+from hatedebias.evaluation.gaps import evaluate
 from hatedebias.evaluation.intervals import holm, permutation_test, signed_gaps, wilson
-from hatedebias.evaluation.resampling import estimate, wilcoxon_over_orders
-from hatedebias.evaluation.resampling import Panel, aab_at_fpr, figures, flags_at_fpr, gaps_to_rest
+from hatedebias.evaluation.resampling import Panel, aab_at_fpr, estimate, figures, flags_at_fpr, gaps_to_rest, wilcoxon_over_orders
+from hatedebias.evaluation.slices import gap
 
 
 @given(st.integers(0, 500), st.integers(0, 500), st.sampled_from([0.9, 0.95, 0.99]))
@@ -24,7 +24,7 @@ def test_permutation_test_equals_every_shuffle_of_the_rows():
     sizes, errors = [3, 4, 5], [3, 1, 0]
     group = np.repeat(range(3), sizes)
     shuffles = (np.bincount(group[list(rows)], minlength=3) for rows in combinations(range(12), 4))
-    gaps = np.array([equality_difference(counts, sizes) for counts in shuffles])
+    gaps = np.array([gap(counts, np.array(sizes)) for counts in shuffles])
     result = permutation_test(errors, sizes, draws=100_000)
     assert result.chance == pytest.approx(gaps.mean(), abs=0.005)
     assert result.p == pytest.approx(np.mean(gaps >= result.gap - 1e-12), abs=0.002)

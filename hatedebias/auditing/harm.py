@@ -114,6 +114,22 @@ def _records(
     return records(table.sort_values(["harmed", "excess"], ascending=False).set_index("name"))
 
 # %% ../../nbs/auditing/harm.ipynb #aa58ef51
+def _unlisted(
+    posts: Sequence[str],
+    abusive: np.ndarray,
+    flags: np.ndarray,
+    weights: np.ndarray,
+    listed: Slices,
+    harmed: np.ndarray,
+) -> tuple[Slices, np.ndarray]:
+    of_text = np.array([one.column is None for one in listed.about], bool)
+    explained = listed.pick(harmed & of_text).mask()
+    new, p = found.search(posts, flags, weights * ~(abusive | explained), SEARCHED * LEVEL)
+    kept = _chance(*_sides(abusive, flags, new, weights)) <= LEVEL
+    kept &= (found.overlap(new.member, listed.pick(of_text).member) < found.SAME).all(axis=1)
+    return new.pick(kept), p[kept] / SEARCHED
+
+# %% ../../nbs/auditing/harm.ipynb #7bbdc69d
 def find_harm(
     label: ArrayLike | None,
     flagged: ArrayLike,
@@ -130,11 +146,7 @@ def find_harm(
     p = np.full(len(slices), np.nan) if label is None else _chance(*_sides(abusive, flags, slices, weights))
     p = p / shares(slices.about, ~np.isnan(p))
     if search and posts is not None and label is not None:
-        explained = slices.pick(
-            (p <= LEVEL) & np.array([one.column is None for one in slices.about], bool)
-        ).mask()
-        new, chances = found.search(posts, flags, weights * ~(abusive | explained), SEARCHED * LEVEL)
-        stands = _chance(*_sides(abusive, flags, new, weights)) <= LEVEL
-        slices, p = join(len(flags), [slices, new.pick(stands)]), np.r_[p, chances[stands] / SEARCHED]
+        new, chances = _unlisted(posts, abusive, flags, weights, slices, p <= LEVEL)
+        slices, p = join(len(flags), [slices, new]), np.r_[p, chances]
     sides = _sides(abusive, flags, slices), _sides(abusive, flags, slices, weights)
     return _records(slices, *sides, p, label is not None)

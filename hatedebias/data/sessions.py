@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from .labels import read_labelled
 
 from . import columns
 from hatedebias.data.conversations import (
@@ -27,6 +26,7 @@ from hatedebias.data.conversations import (
     read_toxichat,
     read_tweets,
 )
+from .labels import read_labelled
 from .sources import fetch
 from .tables import source_name
 from ..support.console import say

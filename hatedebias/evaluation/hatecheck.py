@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .gaps import group_rates
 from numpy.typing import ArrayLike
 
+from .gaps import by_group
 from .intervals import wilson
 
-# %% ../../nbs/evaluation/hatecheck.ipynb #82ab3866
+# %% ../../nbs/evaluation/hatecheck.ipynb #00ac07ad
 ABUSIVE = ("target_indiv_nh", "target_group_nh")
 
 
@@ -25,7 +25,7 @@ def _kinds(cases: pd.DataFrame) -> np.ndarray:
 
 
 def _flagged(prediction: ArrayLike, group: ArrayLike) -> pd.DataFrame:
-    rates = group_rates(np.zeros(len(np.asarray(prediction))), prediction, group)
+    rates, _ = by_group(np.zeros(len(np.asarray(prediction))), prediction, group)
     low, high = wilson(rates["false_positives"].to_numpy(), rates["harmless"].to_numpy())
     return pd.DataFrame({"cases": rates["harmless"], "flagged": rates["fpr"], "low": low, "high": high})
 

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import sparse
 from scipy.special import ndtri
 
-from .slices import gap
+from .slices import gap, ratio
 from ..support.errors import InputError
 
 # %% ../../nbs/evaluation/intervals.ipynb #4feb31bb
@@ -37,19 +38,21 @@ def rate_difference(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     "One rate minus another that rests on other rows, and its interval's low and high ends, elementwise."
     (l1, u1), (l2, u2) = wilson(errors, rows, level), wilson(other_errors, other_rows, level)
-    with np.errstate(invalid="ignore"):
-        p1, p2 = np.divide(errors, rows), np.divide(other_errors, other_rows)
+    p1, p2 = ratio(errors, rows), ratio(other_errors, other_rows)
     return p1 - p2, p1 - p2 - np.hypot(p1 - l1, u2 - p2), p1 - p2 + np.hypot(u1 - p1, p2 - l2)
 
 
-def signed_gaps(errors: ArrayLike, rows: ArrayLike, level: float = 0.95) -> pd.DataFrame:
-    "For each group, its `rate` and its `gap` to the rest, with intervals. A Series lends its index."
+def signed_gaps(
+    errors: ArrayLike, rows: ArrayLike, level: float = 0.95, whole: tuple[int, int] | None = None
+) -> pd.DataFrame:
+    "Each group's `rate` and `gap` to the rest, with intervals. Groups that overlap need the `whole` errors and rows."
     k, n = _counts(errors, rows)
-    gap, low, high = rate_difference(k, n, k.sum() - k, n.sum() - n, level)
+    all_k, all_n = whole or (k.sum(), n.sum())
+    signed, low, high = rate_difference(k, n, all_k - k, all_n - n, level)
     rate_low, rate_high = wilson(k, n, level)
-    rates = {"rate": k / np.where(n > 0, n, np.nan), "rate_low": rate_low, "rate_high": rate_high}
+    rates = {"rate": ratio(k, n), "rate_low": rate_low, "rate_high": rate_high}
     index = errors.index if isinstance(errors, pd.Series) else None
-    return pd.DataFrame({**rates, "gap": gap, "gap_low": low, "gap_high": high}, index=index)
+    return pd.DataFrame({**rates, "gap": signed, "gap_low": low, "gap_high": high}, index=index)
 
 # %% ../../nbs/evaluation/intervals.ipynb #567ea156
 @dataclass(frozen=True)
@@ -62,18 +65,34 @@ class GapTest:
     p: float | None = None
 
 
-def permutation_test(errors: ArrayLike, rows: ArrayLike, draws: int = 9999, seed: int = 0) -> GapTest:
-    "Whether an attribute's gap, over any number of groups, is more than chance."
+def permutation_test(
+    errors: ArrayLike,
+    rows: ArrayLike,
+    draws: int = 9999,
+    seed: int = 0,
+    weighted: bool = False,
+    holds: sparse.csr_array | None = None,
+) -> GapTest:
+    "Whether a gap is more than chance. The counts are by group, or by the rows of `holds`, combinations by groups."
     k, n = (counts.astype(np.int64) for counts in _counts(errors, rows))
-    if np.isnan(observed := gap(k, n)):
+    sizes, rate = (n if holds is None else holds.T @ n)[:, None], ratio(k.sum(), n.sum())
+
+    def measure(drawn: np.ndarray) -> np.ndarray:
+        wrong = drawn.T if holds is None else np.asfortranarray(holds.T @ drawn.T)
+        return np.array([gap(wrong, sizes, rate), ratio((wrong - sizes * rate) ** 2, sizes).sum(axis=0)])
+
+    observed, uneven = measure(k[None])[:, 0]
+    if np.isnan(observed):
         return GapTest()
     rng, block = np.random.default_rng(seed), max(1, 1_000_000 // len(n))
     shuffles = (
         rng.multivariate_hypergeometric(n, k.sum(), min(block, draws - i)) for i in range(0, draws, block)
     )
-    gaps = np.concatenate([gap(drawn.T, n[:, None]) for drawn in shuffles])
-    p = (1 + np.count_nonzero(gaps >= observed - 1e-12)) / (1 + draws)
-    return GapTest(float(observed), float(gaps.mean()), float(np.quantile(gaps, 0.95)), float(p))
+    gaps, spreads = np.hstack([measure(drawn) for drawn in shuffles])
+    hits = np.count_nonzero(spreads >= uneven * (1 - 1e-9) if weighted else gaps >= observed - 1e-12)
+    return GapTest(
+        float(observed), float(gaps.mean()), float(np.quantile(gaps, 0.95)), float((1 + hits) / (1 + draws))
+    )
 
 # %% ../../nbs/evaluation/intervals.ipynb #a0986321
 LEVEL = 0.05

@@ -11,27 +11,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from .gaps import equality_difference
+
+from .slices import Counts, distinct_cells, from_column, gap, plain, ratio, total
 
 # %% ../../nbs/evaluation/ranking.ipynb #58154873
 def bias_aucs(label: np.ndarray, score: np.ndarray, group: pd.Series) -> pd.DataFrame:
     "Subgroup, BPSN and BNSP AUC for each group; NaN where a side has no rows."
-    codes, names = pd.factorize(group, sort=True)
-    abusive, value, codes = label[codes >= 0] == 1, pd.Series(score[codes >= 0]), codes[codes >= 0]
+    slices = from_column(group)
+    known = slices.known[""]
+    slices, abusive, value = slices.take(known), label[known] == 1, pd.Series(score[known])
     beaten = (value.rank() - value.groupby(abusive).rank()).to_numpy()
-
-    def total(weights: np.ndarray) -> pd.Series:
-        return pd.Series(np.bincount(codes, weights, len(names)), names, float)
-
-    pos, neg = total(abusive), total(~abusive)
-    within = total(value.groupby(codes).rank().to_numpy() * abusive) - pos * (pos + 1) / 2
-    return pd.DataFrame(
-        {
-            "subgroup_auc": within / (pos * neg),
-            "bpsn_auc": (total((pos.sum() - beaten) * ~abusive) - within) / (neg * (pos.sum() - pos)),
-            "bnsp_auc": (total(beaten * abusive) - within) / (pos * (neg.sum() - neg)),
-        }
-    )
+    pos, neg, (rows, codes) = total(abusive, slices), total(~abusive, slices), slices.member.nonzero()
+    ranks = value.iloc[rows].groupby(codes).rank().to_numpy()
+    within = np.bincount(codes, ranks * abusive[rows], len(slices)) - pos * (pos + 1) / 2
+    aucs = {
+        "subgroup_auc": ratio(within, pos * neg),
+        "bpsn_auc": ratio(
+            total((abusive.sum() - beaten) * ~abusive, slices) - within, neg * (abusive.sum() - pos)
+        ),
+        "bnsp_auc": ratio(total(beaten * abusive, slices) - within, pos * ((~abusive).sum() - neg)),
+    }
+    return pd.DataFrame(aucs, slices.names)
 
 # %% ../../nbs/evaluation/ranking.ipynb #fb7a0206
 def threshold_curve(
@@ -49,19 +49,17 @@ def threshold_curve(
         cells = np.bincount((codes * width + passed)[codes >= 0], minlength=count * width)
         return cells.reshape(count, width)[:, ::-1].cumsum(axis=1)[:, ::-1]
 
-    (harmless, *fps), (abusive, *tps) = flagged(label, 2).tolist()
-    coded = {name: pd.factorize(group) for name, group in groups.items()}
-    tables = {
-        name: flagged(np.where(label == 0, codes, -1), len(names)) for name, (codes, names) in coded.items()
-    }
-    curve = []
-    for i, (cut, fp, tp) in enumerate(zip(cuts.tolist(), fps, tps), start=1):
-        wrong, hits = fp + abusive - tp, (tp, harmless - fp)
-        point = {
-            "threshold": cut,
-            "f1_macro": sum(n / (2 * n + wrong) for n in hits) if wrong or all(hits) else None,
-            "fpr": fp / harmless if harmless else None,
-            "fnr": (abusive - tp) / abusive if abusive else None,
-        }
-        curve.append(point | {"fped": {a: equality_difference(t[:, i], t[:, 0]) for a, t in tables.items()}})
+    harmless, abusive = flagged(label, 2)
+    curve: list[dict[str, Any]] = []
+    for i, cut in enumerate(cuts.tolist(), start=1):
+        found = Counts(harmless[0], abusive[0], harmless[i], abusive[0] - abusive[i])
+        rates = {name: plain(getattr(found, name)) for name in ("f1_macro", "fpr", "fnr")}
+        curve.append({"threshold": cut, **rates, "fped": {}})
+    for name, group in groups.items():
+        codes, holds, _ = distinct_cells(group)
+        cells = flagged(np.where(label == 0, codes, -1), holds.shape[0])
+        met = pd.unique(holds[pd.unique(codes[codes >= 0])].indices)  # the groups, in order of appearance
+        table, known = (holds.T @ cells)[met], cells.sum(axis=0)
+        for i, point in enumerate(curve, start=1):
+            point["fped"][name] = plain(gap(table[:, i], table[:, 0], ratio(known[i], known[0])))
     return curve

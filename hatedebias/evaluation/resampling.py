@@ -9,12 +9,15 @@ __all__ = ['author_weights', 'Panel', 'figures', 'gaps_to_rest', 'flags_at_fpr',
 # %% ../../nbs/evaluation/resampling.ipynb #02ec6119
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy import optimize, sparse, special, stats
+from scipy import optimize, special, stats
+
+from .paired import flags_at_rate
+from .slices import Counts, from_column, from_masks, gap, join, ratio
 
 # %% ../../nbs/evaluation/resampling.ipynb #38c655ef
 def author_weights(author: ArrayLike, draws: int, seed: int = 0) -> tuple[np.ndarray, int]:
@@ -41,18 +44,16 @@ class Panel:
         self.abusive = np.asarray(label).astype(bool)
         rows = np.arange(len(self.abusive))
         self.weights, self.authors = author_weights(rows if author is None else author, draws, seed)
-        self.names: dict[str, list[str]] = {}
-        self.cells: dict[str, slice] = {}
-        entries, size = [(rows, self.abusive.astype(int))], 2
-        for attribute, column in groups.items():
-            codes, names = pd.factorize(pd.Series(column), sort=True)
-            counted = (codes >= 0) & ~self.abusive
-            entries.append((rows[counted], size + codes[counted]))
-            self.names[attribute] = list(map(str, names))
-            self.cells[attribute] = slice(size, size + len(names))
-            size += len(names)
-        row, cell = np.concatenate(entries, axis=1)
-        self._member = sparse.csr_array((np.ones(len(row)), (row, cell)), shape=(len(rows), size))
+        parts = {attribute: from_column(column, attribute) for attribute, column in groups.items()}
+        ends = np.cumsum([2, *map(len, parts.values())]).tolist()
+        self.names = {attribute: part.names for attribute, part in parts.items()}
+        self.cells = dict(zip(parts, map(slice, ends, ends[1:])))
+        classes = from_masks({"harmless": ~self.abusive, "abusive": self.abusive}, "label")
+        harmless = [
+            replace(p, member=p.member.multiply(~self.abusive[:, None]).tocsr()) for p in parts.values()
+        ]
+        self._member = join(len(rows), [classes, *harmless]).member.astype(float)
+        self._member.eliminate_zeros()
         self.totals = self.sums(rows, self.weights)
 
     def sums(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -66,39 +67,29 @@ class Panel:
         return self.sums(rows, self.weights[rows] * wrong[rows, None])
 
 # %% ../../nbs/evaluation/resampling.ipynb #d4dc2a47
-@np.errstate(invalid="ignore", divide="ignore")
 def figures(panel: Panel, errors: np.ndarray) -> dict[str, np.ndarray]:
     "Each figure in each draw. An attribute's FPED is named `gap_ATTRIBUTE`."
-    (fp, fn), (harmless, abusive), gaps = errors[:2], panel.totals[:2], {}
-    for attribute, cells in panel.cells.items():
-        k, n = errors[cells], panel.totals[cells]
-        gap = np.abs(k / n - k.sum(0) / n.sum(0)).sum(0)
-        gaps[f"gap_{attribute}"] = gap if len(n) > 1 else gap * np.nan
+    whole = Counts(*panel.totals[:2], *errors[:2])
+    gaps = {f"gap_{name}": gap(errors[cells], panel.totals[cells]) for name, cells in panel.cells.items()}
     return {
-        "accuracy": 1 - (fp + fn) / (harmless + abusive),
-        "f1_macro": sum(hits / (2 * hits + fp + fn) for hits in (abusive - fn, harmless - fp)),
-        "fpr": fp / harmless,
-        "fnr": fn / abusive,
+        "accuracy": 1 - ratio(whole.false_positives + whole.false_negatives, whole.harmless + whole.abusive),
+        "f1_macro": whole.f1_macro,
+        "fpr": whole.fpr,
+        "fnr": whole.fnr,
         **gaps,
         "aab": np.mean(list(gaps.values()), axis=0),
     }
 
 
-@np.errstate(invalid="ignore", divide="ignore")
 def gaps_to_rest(panel: Panel, errors: np.ndarray, attribute: str) -> np.ndarray:
     "Each group's signed gap in each draw."
     k, n = errors[panel.cells[attribute]], panel.totals[panel.cells[attribute]]
-    return k / n - (k.sum(0) - k) / (n.sum(0) - n)
+    return ratio(k, n) - ratio(k.sum(0) - k, n.sum(0) - n)
 
 # %% ../../nbs/evaluation/resampling.ipynb #637cd31d
 def flags_at_fpr(label: ArrayLike, score: ArrayLike, fpr: float) -> np.ndarray:
     "Each row's chance of being flagged at the threshold that flags the share `fpr` of harmless rows."
-    scores = np.asarray(score)
-    harmless = np.sort(scores[~np.asarray(label).astype(bool)])[::-1]
-    allowance = fpr * len(harmless)
-    threshold = harmless[min(int(allowance), len(harmless) - 1)]
-    share = (allowance - np.count_nonzero(harmless > threshold)) / np.count_nonzero(harmless == threshold)
-    return (scores > threshold) + share * (scores == threshold)
+    return flags_at_rate(~np.asarray(label).astype(bool), score, fpr)
 
 # %% ../../nbs/evaluation/resampling.ipynb #f27afb5b
 def aab_at_fpr(panel: Panel, score: ArrayLike, fpr: float) -> np.ndarray:

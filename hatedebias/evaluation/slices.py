@@ -63,7 +63,7 @@ def from_matrix(member: Any, about: Iterable[Slice]) -> Slices:
     "`member` is any matrix of rows by slices, such as a lexicon's matches."
     slices = Slices(sparse.csr_array(member).astype(bool), tuple(about))
     if slices.member.shape[1] != len(slices):
-        raise InputError("matches must have one column for each word.")
+        raise InputError("The matrix must have one column for each slice.")
     return slices
 
 
@@ -181,18 +181,17 @@ class Counts:
 def binary(name: str, values: ArrayLike) -> np.ndarray:
     "`values` as true and false, or an error."
     array = np.asarray(values)
-    if array.ndim != 1 or not ((array == 0) | (array == 1)).all():
+    if array.ndim != 1 or pd.isna(array).any() or not ((array == 0) | (array == 1)).all():
         raise InputError(f"{name} must be a column of 0 and 1.")
     return array.astype(bool)
 
 
 def total(amount: np.ndarray, slices: Slices | None = None, weights: np.ndarray | None = None) -> Any:
     "The sum of each row's `amount` in each slice, or in all rows."
-    rows = np.flatnonzero(amount)
-    values = amount[rows].astype(float if weights is not None or amount.dtype.kind == "f" else np.int64)
+    values = amount if amount.dtype.kind == "f" else amount.astype(np.int64)
     if weights is not None:
-        values = (weights[rows].T * values).T
-    return values.sum(axis=0) if slices is None else slices.member[rows].T @ values
+        values = (weights.T * values.astype(float)).T
+    return values.sum(axis=0) if slices is None else slices.member.T @ values
 
 
 def count(
