@@ -1,0 +1,114 @@
+"""What every command shares: its flags, its streams and its start-up."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+import hatedebias
+from hatedebias.cli import main
+
+TABLE = "text label positive attributes unknown author split-column encoding"
+TRAINING = """preset device plugins model seed epochs batch-size lr weight-decay clip dropout max-length
+    train-layers layer precision fast split"""
+FLAGS_OF_0_1 = {
+    "audit": """hatecheck show-words json quiet text label positive attributes unknown author encoding model
+        prediction score threshold model-positive max-length device lexicon max-gap resamples out""",
+    "check-data": f"data lexicon json {TABLE}",
+    "debias": """model out attribute lexicon model-positive max-gap tolerance forget overwrite json quiet text label
+        positive unknown encoding author method train-layers epochs lr batch-size seed max-length device plugins""",
+    "export": "plugins data device",
+    "idxcb": f"""source target method lexicon folds beta min-support hatecheck workers scheduler out show-words json
+        quiet text label positive session time conversation encoding {TRAINING}""",
+    "predict": "model out text encoding model-positive prefix max-length device verbatim quiet",
+    "report": "store out reference fpr methods data preset model",
+    "run": f"order method data out json quiet {TABLE} {TRAINING}",
+    "sweep": f"""methods orders lengths seeds data workers scheduler notebooks dry-run keep-weights quiet
+        {TABLE} {TRAINING}""",
+}
+SWITCHES = {"json", "quiet", "show-words", "forget", "overwrite", "verbatim", "dry-run", "keep-weights"}
+
+
+def command(*words, program="", **options):
+    program += "\nfrom hatedebias.cli import main; raise SystemExit(main())"
+    return subprocess.run([sys.executable, "-c", program, *words], **{"capture_output": True} | options)
+
+
+@pytest.mark.parametrize("name", FLAGS_OF_0_1)
+def test_released_flags_stay_in_the_help_and_keep_their_form(name, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    takes_value = dict(re.findall(r"^  --([a-z0-9-]+)( [A-Z{])?", capsys.readouterr().out, re.M))
+    switches = SWITCHES | ({"hatecheck"} if name == "audit" else set())
+    assert set(FLAGS_OF_0_1[name].split()) - set(takes_value) == set()
+    for flag in FLAGS_OF_0_1[name].split():
+        assert bool(takes_value[flag]) == (flag not in switches), flag
+
+
+def test_help_loads_no_heavy_library():
+    blocked = (
+        "import sys; sys.modules.update(dict.fromkeys(['numpy', 'pandas', 'torch', 'filelock', 'tqdm']))"
+    )
+    done = command("--help", program=blocked)
+    assert done.returncode == 0 and all(name.encode() in done.stdout for name in FLAGS_OF_0_1)
+
+
+@pytest.mark.parametrize(
+    ("words", "given"),
+    [
+        ("audit --model m", {"model": "m"}),
+        ("audit --model m --quiet a.csv", {"model": "m", "quiet": True, "data": "a.csv"}),
+        ("audit a.csv --max_gap=0.1 --threshold -2", {"data": "a.csv", "max_gap": "0.1", "threshold": "-2"}),
+        ("sweep --fast false --stop_loss=-1", {"fast": "false", "stop_loss": "-1"}),
+    ],
+)
+def test_only_what_was_typed_reaches_the_function(monkeypatch, cli, words, given):
+    calls = []
+    monkeypatch.setitem(vars(hatedebias), words.split()[0], lambda **options: calls.append(options))
+    assert cli(*words.split())[0] == 0 and calls == [given]
+
+
+@pytest.mark.parametrize("words", ["", "audti", "audit a.csv --sead 7", "audit --mod m", "predict a.csv"])
+def test_a_misuse_exits_with_2(words):
+    with pytest.raises(SystemExit, match="2"):
+        main(words.split())
+
+
+def test_with_json_nothing_else_reaches_standard_output(monkeypatch, capfd):
+    def noisy(**options):
+        print("from a plug-in")
+        os.write(1, b"from a library\n")
+        return SimpleNamespace(metrics={"rows": 3}, passed=False)
+
+    monkeypatch.setitem(vars(hatedebias), "run", noisy)
+    assert main(["run", "--json"]) == 1
+    out, err = capfd.readouterr()
+    assert json.loads(out) == {"rows": 3} and "from a plug-in" in err and "from a library" in err
+
+
+@pytest.fixture
+def audit_words(tmp_path):
+    rows = [
+        f"{city},{i % 2},{int(i % 2 or i < flagged)}"
+        for city, flagged in (("Łódź", 40), ("Oslo", 2))
+        for i in range(60)
+    ]
+    (tmp_path / "posts.csv").write_text("\n".join(["city,label,prediction", *rows]), encoding="utf-8")
+    return ["audit", "posts.csv", "--attributes", "city", "--resamples", "99"]
+
+
+def test_a_name_outside_the_outputs_encoding_is_printed(audit_words):
+    done = command(*audit_words, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.returncode == 0 and r"\u0141ód\u017a" in done.stdout.decode("cp1252")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_standard_output_is_one_line(audit_words):
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        done = command(*audit_words, "--quiet", capture_output=False, stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1
+    assert done.stderr.decode().endswith("error: Could not write standard output: No space left on device.\n")
