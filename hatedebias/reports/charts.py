@@ -14,9 +14,9 @@ import seaborn as sns
 from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
-from .formats import as_plain
 from .measures import Measured, summarise
 from .style import Plot, plot
+from ..support.markup import as_plain
 
 # %% ../../nbs/reports/charts.ipynb #59ae6e35
 def pareto_front(f1: ArrayLike, aab: ArrayLike) -> np.ndarray:
@@ -32,6 +32,7 @@ def _cells(measured: Measured) -> pd.DataFrame:
         subset=["f1_macro", "aab"]
     )
     names = cells["method"] + np.where(cells["complete"], "", " (incomplete)")
+    names += np.where(cells["collapsed"], " (collapsed)", "")
     return cells.assign(name=[textwrap.fill(as_plain(name), 45) for name in names]).sort_values(
         "aab", ignore_index=True
     )
@@ -48,7 +49,8 @@ def tradeoff(measured: Measured) -> Plot | None:
     x, y, strategy = 100 * cells["aab"], 100 * cells["f1_macro"], cells["method"].str.extract(r"^(\w*)")[0]
     with plot(9, max(4.2, 1 + 0.2 * len(cells))) as (figure, axes):
         colours = dict(zip(strategy.unique(), sns.color_palette("colorblind", strategy.nunique())))
-        front = pareto_front(y, x)
+        sound = (cells["collapsed"] == 0) | cells["collapsed"].all()
+        front = pareto_front(y.where(sound), x.where(sound)) & sound
         look = {"s": 190, "alpha": 0.75, "edgecolor": np.where(front, "black", "white"), "linewidth": 1.5}
         sns.scatterplot(x=x, y=y, hue=strategy, palette=colours, legend=False, ax=axes, **look)
         axes.margins(0.08)

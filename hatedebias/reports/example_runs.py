@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..store.folders import FORMAT, Store
 from scipy.special import expit
 
 from ..experiments.settings import Settings
+from ..store.folders import FORMAT, Store
 from ..support.files import digest
 
 # %% ../../nbs/reports/example_runs.ipynb #8416bccf

@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import pandas as pd
-from ..store.folders import store_folder
-from ..store.runs import Run, stored_runs
 
 from . import charts, tables
 from .comparison import compare
@@ -20,8 +18,10 @@ from .document import CAPTIONS, Report
 from .measures import Measured, measure
 from .published import published
 from .selection import sort_runs
+from ..store.folders import store_folder
+from ..store.runs import Run, stored_runs
 from ..support.errors import InputError, unknown
-from ..support.options import Range, as_list, coerce
+from ..support.options import Range, as_list, checked
 
 # %% ../../nbs/reports/report.ipynb #29811010
 def _tidy(name: object) -> list[str]:
@@ -63,7 +63,7 @@ def _reference(measured: Measured, wanted: str | None) -> str:
     return next(preferred, measured.main["method"].value_counts(sort=False).idxmax())
 
 
-def _tables(measured: Measured, reference: str, fpr: float | None) -> dict[str, pd.DataFrame]:
+def _tables(measured: Measured, reference: str) -> dict[str, pd.DataFrame]:
     orders = measured.whole[~measured.whole["joint"]]["method"].unique().tolist()
     by_order = next((name for name in (reference, "clf+cl", *orders) if name in orders), reference)
     return {
@@ -76,7 +76,6 @@ def _tables(measured: Measured, reference: str, fpr: float | None) -> dict[str, 
         "a4": tables.table_a4(measured),
         "a5": tables.table_a5(measured),
         "a6": tables.table_a6(measured, by_order),
-        **compare(measured, reference, fpr),
     }
 
 # %% ../../nbs/reports/report.ipynb #f306c859
@@ -106,7 +105,7 @@ def _stack(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
         return pd.DataFrame({"setup": []})
     return pd.concat(filled, names=["setup"]).reset_index("setup").reset_index(drop=True)
 
-
+# %% ../../nbs/reports/report.ipynb #986b2635
 def _notes(setups: Sequence[Measured], references: Sequence[str], wanted: str | None) -> list[str]:
     notes = []
     for number, (measured, reference) in enumerate(zip(setups, references), start=1):
@@ -120,50 +119,79 @@ def _notes(setups: Sequence[Measured], references: Sequence[str], wanted: str | 
             notes.append(
                 f"Setup {number}: run only on shorter sequences, so not in the main results: {', '.join(short)}."
             )
+        if broken := sorted(set(measured.whole["method"][measured.whole["collapsed"]])):
+            notes.append(
+                f"Setup {number}: runs of {', '.join(broken)} collapsed, and decide nothing. They give nearly every "
+                "post one answer, or are over ten points of macro-F1 below the best method."
+            )
     return notes
 
 # %% ../../nbs/reports/report.ipynb #96ee47a3
+def _build(runs: Sequence[Run], notes: list[str], reference: str | None, fpr: float | None) -> Report:
+    setups = [measure(setup) for setup in sort_runs(runs)]
+    if older := len(runs) - sum(len(measured.runs) for measured in setups):
+        notes = [
+            *notes,
+            f"Runs left out because a later run or a later version of the method replaced them: {older:,}.",
+        ]
+    references = [_reference(measured, reference) for measured in setups]
+    if reference and _tidy(reference) not in map(_tidy, references):
+        raise unknown("reference", reference, sorted({name for m in setups for name in m.whole["method"]}))
+    compared = [compare(measured, name, fpr) for measured, name in zip(setups, references)]
+    each = [_tables(measured, name) | found for (measured, found), name in zip(compared, references)]
+    stacked = {name: _stack([found[name] for found in each]) for name in CAPTIONS}
+    drawers = {"tradeoff": charts.tradeoff, "forgetting": charts.forgetting, "order": charts.order_effect}
+    numbered = dict(enumerate(setups, start=1))
+    drawn = {f"{name}_{number}": draw(m) for number, m in numbered.items() for name, draw in drawers.items()}
+    return Report(
+        {number: m.setup.title for number, m in numbered.items()},
+        {number: m.setup.config["attributes"] for number, m in numbered.items()},
+        stacked | {"a3": _encoders(stacked["a3"], setups)},
+        _stack([run_table(measured) for measured, _ in compared]),
+        {name: figure for name, figure in drawn.items() if figure is not None},
+        notes + _notes(setups, references, reference),
+    )
+
+# %% ../../nbs/reports/report.ipynb #47dc8571
+@checked
 def report(
     store: str | Path | None = None,
     *,
     out: str | Path | None = None,
     reference: str | None = None,
-    fpr: float | None = None,
+    fpr: Annotated[float, Range(0, 1, exclusive=True)] | None = None,
     methods: str | Sequence[str] | None = None,
     data: str | Sequence[str] | None = None,
     preset: str | None = None,
     model: str | Sequence[str] | None = None,
 ) -> Report:
-    """Compare the runs in `store` (default: `HATEDEBIAS_RUNS`, or `runs/`), and write the files to `out` if given.
+    """Compare stored runs: the paper's tables, sounder tests and figures.
 
-    Every method is tested against `reference`, at its own threshold and at the overall FPR `fpr`, a fraction
-    (default: the reference's). `methods`, `data`, `preset` and `model` keep only the runs that match.
+    Every method is tested against a reference, at its own threshold and at the same overall FPR. Nothing is trained.
+
+    Args:
+        store: The folder of stored runs. By default HATEDEBIAS_RUNS, or runs/.
+        out: A folder for the Markdown, CSV, LaTeX and figures. By default the command writes to report/ in the
+            store, and the function writes nothing.
+        reference: The method that the others are tested against. By default clf+cl, else finetune, else the one
+            with the most runs.
+        fpr: The overall FPR at which gaps are compared, as a fraction. By default the reference's own.
+        methods: Keep only the runs of these methods, given with commas.
+        data: Keep only the runs on this data.
+        preset: Keep only the runs at this preset.
+        model: Keep only the runs with these encoders, given with commas.
+
+    Returns:
+        A `Report`, with `tables`, `figures` and a row for each run.
+
+    Example:
+        hatedebias.sweep("finetune,clf+cl", seeds="0,1,2")
+        result = hatedebias.report(reference="finetune", out="report")
+        result.tables["matched"][["method", "diff_aab", "verdict"]]
     """
-    fpr = None if fpr is None else coerce("fpr", fpr, Annotated[float, Range(0, 1, exclusive=True)])
     folder = Path(store).expanduser() if store else store_folder()
     runs, notes = _choose(folder, {"data": data, "preset": preset, "model": model, "method": methods})
-    setups = [measure(setup) for setup in sort_runs(runs)]
-    if older := len(runs) - sum(len(measured.runs) for measured in setups):
-        notes.append(
-            f"Runs left out because a later run or a later version of the method replaced them: {older:,}."
-        )
-    references = [_reference(measured, reference) for measured in setups]
-    if reference and _tidy(reference) not in map(_tidy, references):
-        raise unknown("reference", reference, sorted({name for m in setups for name in m.whole["method"]}))
-    each = [_tables(measured, name, fpr) for measured, name in zip(setups, references)]
-    stacked = {name: _stack([found[name] for found in each]) for name in CAPTIONS}
-    stacked["a3"] = _encoders(stacked["a3"], setups)
-    drawers = {"tradeoff": charts.tradeoff, "forgetting": charts.forgetting, "order": charts.order_effect}
-    numbered = dict(enumerate(setups, start=1))
-    drawn = {f"{name}_{number}": draw(m) for number, m in numbered.items() for name, draw in drawers.items()}
-    result = Report(
-        {number: m.setup.title for number, m in numbered.items()},
-        {number: m.setup.config["attributes"] for number, m in numbered.items()},
-        stacked,
-        _stack([run_table(measured) for measured in setups]),
-        {name: figure for name, figure in drawn.items() if figure is not None},
-        notes + _notes(setups, references, reference),
-    )
+    result = _build(runs, notes, reference, fpr)
     if out is not None:
-        result.save(Path(out).expanduser())
+        result.save(out)
     return result

@@ -11,9 +11,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..store.runs import Run, data_label
-
 from ..data.benchmark import format_order
+from ..store.runs import Run, data_label
 from ..support.files import digest
 
 # %% ../../nbs/reports/selection.ipynb #89eba30f

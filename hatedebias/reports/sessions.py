@@ -4,15 +4,22 @@
 
 # %% auto #0
 __all__ = ['corpus_table', 'swearing_table', 'shown', 'most_biased', 'top_words_table', 'before_and_after_table',
-           'all_words_table', 'methods_table', 'printed_methods', 'study_tables']
+           'all_words_table', 'with_excess', 'collapsed_folds', 'methods_table', 'printed_methods', 'methods_for_paper',
+           'at_baseline_fpr', 'verdicts_table', 'study_tables']
 
 # %% ../../nbs/reports/sessions.ipynb #1739a058
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
-from ..store.runs import percent
 
 from ..data.columns import printable
+from ..evaluation.paired import flags_at_rate
+from ..evaluation.verdicts import collapsed, over_folds, verdict
 from ..experiments.study import RATES, SUMS, Study, two_places
+from .printing import best
+from .published import paper_name
+from ..support.document import Bold, Table, percent
 
 # %% ../../nbs/reports/sessions.ipynb #9d44ae98
 def corpus_table(study: Study) -> pd.DataFrame:
@@ -59,7 +66,7 @@ def top_words_table(study: Study, count: int = 5) -> pd.DataFrame:
     parts = (rows.assign(list=name, word=shown(study, rows.index)) for name, rows in lists.items())
     return pd.concat(parts, ignore_index=True)[["list", "word", *columns]]
 
-
+# %% ../../nbs/reports/sessions.ipynb #7216b296
 def before_and_after_table(study: Study, count: int = 5) -> pd.DataFrame:
     worst = most_biased(study.words(study.variants.index[0]), count)
     gaps = pd.DataFrame({name: study.words(name)["fprd"][worst.index] for name in study.variants.index})
@@ -74,31 +81,104 @@ def all_words_table(study: Study) -> pd.DataFrame:
     return table[["variant", "word", *table.columns[:-2]]].reset_index(drop=True)
 
 # %% ../../nbs/reports/sessions.ipynb #3d9035f8
+def with_excess(figures: pd.DataFrame) -> pd.DataFrame:
+    return figures.assign(fped_excess=figures["fped"] - figures["fped_chance"])
+
+
+def collapsed_folds(folds: pd.DataFrame) -> pd.Series:
+    "How many of each variant's folds have collapsed."
+    highest = folds["f1_macro"].groupby("variant").mean().max()
+    return collapsed(folds["f1_macro"], folds["fpr"], folds["fnr"], highest).groupby("variant").sum()
+
+
 def methods_table(study: Study) -> pd.DataFrame:
     parts = {}
     for part in study.corpora:
-        folds = study.by_fold(part).groupby("variant", sort=False)
-        kinds = {"mean": folds.mean(), "sd": folds.std(), "pooled": study.pooled(part)}
+        figures = with_excess(study.by_fold(part))
+        folds = figures.groupby("variant", sort=False)
+        kinds = {"mean": folds.mean(), "sd": folds.std(), "pooled": with_excess(study.pooled(part))}
         parts[part] = pd.concat(kinds, names=["over_folds"]).reset_index()
         parts[part].insert(0, "corpora", study.title(part))
+        parts[part]["collapsed"] = parts[part]["variant"].map(collapsed_folds(figures))
     return pd.concat(parts.values(), ignore_index=True)
+
+# %% ../../nbs/reports/sessions.ipynb #afd83d86
+_RATES = {"f1_macro": "", "accuracy": "Micro-F1", "recall": "Recall", "precision": "Precision", **RATES}
+_HEADINGS = _RATES | SUMS | {"fped_excess": "FPED above chance"}
+
+
+def _cells(table: pd.DataFrame, pooled: bool) -> pd.DataFrame:
+    table = table.set_index(["corpora", "variant"]).rename_axis([None, None])
+    value, spread = (table[table["over_folds"] == kind] for kind in ("pooled" if pooled else "mean", "sd"))
+    cells = {}
+    for name, heading in _HEADINGS.items():
+        show = percent if name in _RATES else two_places
+        extras = ["" if pooled or np.isnan(sd) else f" ±{show(sd)}" for sd in spread[name]]
+        cells[heading] = [show(number) + extra for number, extra in zip(value[name], extras)]
+    cells["Words in FPED"] = [f"{words:.0f}" for words in value["fped_words"]]
+    marks = {"Collapsed folds": value["collapsed"].tolist()} if value["collapsed"].any() else {}
+    return pd.DataFrame(cells | marks, value.index)
 
 
 def printed_methods(study: Study, pooled: bool = False) -> pd.DataFrame:
-    "`methods_table` for reading: rates in percent, and each mean with its standard deviation."
-    table = methods_table(study).set_index(["corpora", "variant"]).rename_axis([None, None])
-    value, spread = (table[table["over_folds"] == kind] for kind in ("pooled" if pooled else "mean", "sd"))
-    rates = {"f1_macro": "", "accuracy": "Micro-F1", "recall": "Recall", "precision": "Precision", **RATES}
-    cells = {}
-    for name, heading in (rates | SUMS).items():
-        show = percent if name in rates else two_places
-        extras = ["" if pooled or np.isnan(sd) else f" ±{show(sd)}" for sd in spread[name]]
-        cells[heading] = [show(number) + extra for number, extra in zip(value[name], extras)]
-    return pd.DataFrame(cells, value.index).assign(
-        **{"Words in FPED": value["fped_words"].map("{:.0f}".format).to_numpy()}
-    )
+    return _cells(methods_table(study), pooled)
+
+# %% ../../nbs/reports/sessions.ipynb #d6b319a0
+def methods_for_paper(methods: pd.DataFrame, about: str) -> Table:
+    "From `methods_table`."
+    means, cells = methods[methods["over_folds"] == "mean"], _cells(methods, pooled=False)
+    variants = zip(means["variant"], means["collapsed"])
+    columns = {"Corpora": list(means["corpora"])}
+    columns["Method"] = [paper_name(name) + " (collapsed)" * bool(broken) for name, broken in variants]
+    for name in ("f1_macro", "recall", "precision", "fpr", "fped", "fped_excess", "fned"):
+        marked = zip(cells[_HEADINGS[name]], best(means, name, ["corpora"]))
+        columns[_HEADINGS[name]] = [Bold(cell) if is_best else cell for cell, is_best in marked]
+    caption = f"Means ± standard deviations over folds, with rates in percent. {about}"
+    return Table([list(columns), *zip(*columns.values())], caption, keys=2)
+
+# %% ../../nbs/reports/sessions.ipynb #e7d8e08d
+def at_baseline_fpr(study: Study) -> pd.DataFrame:
+    "`by_fold`, with each variant's threshold moved to its baseline's FPR in that fold."
+    scores, own = study.scores[study.scores["part"] == study.part], study.by_fold()
+    label, moved = study.corpora[study.part].table["label"].to_numpy(), []
+    for (variant, fold), rows in scores.groupby(["variant", "fold"], sort=False):
+        fpr, harmless = own["fpr"][study.variants["baseline"][variant], fold], label[rows["row"]] == 0
+        moved.append(
+            rows.assign(score=flags_at_rate(harmless, rows["score"], fpr)) if harmless.any() else rows
+        )
+    return replace(study, scores=pd.concat(moved)).by_fold()
+
+# %% ../../nbs/reports/sessions.ipynb #87af10d1
+_CLAIMS = {
+    "f1_macro": "higher macro-F1",
+    "fpr": "lower FPR",
+    "fped": "lower FPED",
+    "fped_excess": "lower FPED above chance",
+    "fped_matched": "lower FPED at the same FPR",
+}
 
 
+def verdicts_table(study: Study) -> pd.DataFrame:
+    "Each variant minus its baseline, with a 95% interval."
+    pairs = [
+        (variant, baseline) for variant, baseline in study.variants["baseline"].items() if variant != baseline
+    ]
+    if not pairs:
+        return pd.DataFrame()
+    folds = with_excess(study.by_fold()).assign(fped_matched=at_baseline_fpr(study)["fped"])
+    broken, lines = collapsed_folds(folds) > 0, []
+    for variant, baseline in pairs:
+        for name, claim in _CLAIMS.items():
+            found = over_folds(folds[name][variant] - folds[name][baseline], study.config["folds"])
+            ends = (-found.high, -found.low) if name == "f1_macro" else (found.low, found.high)
+            void = bool(broken[variant] or broken[baseline])
+            lines.append(
+                (variant, baseline, claim, found.value, found.low, found.high, void, verdict(*ends, void))
+            )
+    columns = ["variant", "baseline", "claim", "difference", "low", "high", "collapsed", "verdict"]
+    return pd.DataFrame(lines, columns=columns)
+
+# %% ../../nbs/reports/sessions.ipynb #fae4b793
 def study_tables(study: Study) -> dict[str, pd.DataFrame]:
     "Every table that applies, by the name of its file."
     check = study.hatecheck()
@@ -109,6 +189,7 @@ def study_tables(study: Study) -> dict[str, pd.DataFrame]:
         "top_words": top_words_table(study),
         "methods": methods_table(study),
         "t_tests": study.t_tests(),
+        "verdicts": verdicts_table(study),
         "before_and_after": before_and_after_table(study),
         "words": all_words_table(study),
         "hatecheck": None if check is None else check.reset_index(),

@@ -7,16 +7,17 @@ __all__ = ['has_paper', 'table_5', 'table_a1', 'table_6', 'table_7', 'table_a2',
 
 # %% ../../nbs/reports/tables.ipynb #f7cd5096
 from collections.abc import Sequence
+from dataclasses import fields
 
 import pandas as pd
 
 from ..evaluation.intervals import holm
 from ..evaluation.resampling import wilcoxon_over_orders
-from ..experiments.settings import HINTS
-from .measures import WEIGHTS, Measured, summarise
+from ..experiments.settings import Settings
+from .measures import MATCHED, WEIGHTS, Measured, summarise
 from .published import published
 
-# %% ../../nbs/reports/tables.ipynb #55392ef5
+# %% ../../nbs/reports/tables.ipynb #56188930
 def has_paper(measured: Measured) -> bool:
     config = measured.setup.config
     return (config["data"], config["settings"]["split"]) == ("hatedebias", "test")
@@ -38,7 +39,7 @@ def _as_ours(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
 def _beside(measured: Measured, ours: pd.DataFrame, paper: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     if ours.empty or not has_paper(measured):
         return ours
-    free, setup = {*HINTS, *keys}, measured.setup
+    free, setup = {*(setting.name for setting in fields(Settings)), *keys}, measured.setup
     names = {v.label: v.method for v in setup.variants if free >= {*v.changes, *setup.shared}}
     wanted = ours[list(keys)].assign(
         **{k: ours[k].map(names).fillna("") for k in ("method", "against") if k in keys}
@@ -52,12 +53,16 @@ def _full(measured: Measured, paper: pd.DataFrame) -> pd.DataFrame:
     "The paper's table, or none of it if our sequences are shorter than its four stages."
     return paper if (measured.whole["length"] == len(measured.gaps)).all() else paper.iloc[:0]
 
-# %% ../../nbs/reports/tables.ipynb #bed830f6
+# %% ../../nbs/reports/tables.ipynb #d0bf2a2c
 def _by_method(measured: Measured, runs: pd.DataFrame) -> pd.DataFrame:
     rank = {name: i for i, name in enumerate(published("5")["method"])}
     ranks = {variant.label: rank.get(variant.method, len(rank)) for variant in measured.setup.variants}
     runs = runs.sort_values("method", key=lambda labels: labels.map(ranks), kind="stable")
-    return summarise(measured, runs, ["method"], ["accuracy", "f1_macro", "fpr", *measured.gaps, "aab"])
+    matched = [name for name in MATCHED if name in runs]
+    table = summarise(
+        measured, runs, ["method"], ["accuracy", "f1_macro", "fpr", *measured.gaps, "aab", *matched]
+    )
+    return table.assign(matched_fpr=runs["matched_fpr"].max()) if matched else table
 
 
 def table_5(measured: Measured) -> pd.DataFrame:
@@ -107,7 +112,7 @@ def table_a5(measured: Measured) -> pd.DataFrame:
 def table_a3(measured: Measured) -> pd.DataFrame:
     model = measured.setup.config["settings"]["model"]
     same = [v.label for v in measured.setup.variants if v.runs[0].config["settings"]["model"] == model]
-    ours = _by_method(measured, measured.main)
+    ours = _by_method(measured, measured.main.drop(columns=list(MATCHED), errors="ignore"))
     ours = ours[ours["method"].isin(same)].reset_index(drop=True)
     ours.insert(0, "model", model)
     paper = pd.concat([published("a3"), published("5").assign(model="bert-base-uncased")], join="inner")
@@ -136,16 +141,17 @@ def table_a6(measured: Measured, reference: str) -> pd.DataFrame:
     for method, against in dict.fromkeys([*theirs, *ours]):
         first, second = (runs[runs["method"] == name] for name in (method, against))
         pairs = first.merge(
-            second[["order", "seed", "f1_macro", "fpr", "aab"]],
+            second[["order", "seed", "f1_macro", "fpr", "aab", "collapsed"]],
             on=["order", "seed"],
             suffixes=("", "_against"),
         )
         if len(pairs):
             columns = [name + side for side in ("", "_against") for name in ("f1_macro", "fpr", "aab")]
-            cell = summarise(measured, pairs.assign(against=against), ["method", "against"], columns)
+            pairs = pairs.assign(against=against, collapsed=pairs["collapsed"] | pairs["collapsed_against"])
+            cell = summarise(measured, pairs, ["method", "against"], columns)
             orders = pairs.groupby("order")[columns].mean(skipna=False)
             p = wilcoxon_over_orders(orders["aab"], orders["aab_against"])
-            rows.append(cell.drop(columns=[f"variance_{name}" for name in columns]).assign(p=p))
+            rows.append(cell.filter(regex="^(?!variance_|sd_)").assign(p=p))
     if not rows:
         return pd.DataFrame()
     tests = pd.concat(rows, ignore_index=True)
