@@ -52,6 +52,12 @@ def test_on_a_terminal(papermill, tmp_path, monkeypatch):
     assert marks == sorted(marks)
     settings = stored_runs()[0].config["settings"]
     assert (settings["seed"], settings["task_weight"]) == (7, 2)
+    baseline = stored_runs()[1]
+    assert (baseline.config["method"], baseline.order, baseline.config["settings"]["seed"]) == (
+        "finetune",
+        "ag",
+        7,
+    )
     (report,) = (tmp_path / "runs/notebooks").iterdir()
     outputs = [
         out.get("data", {})
@@ -60,7 +66,8 @@ def test_on_a_terminal(papermill, tmp_path, monkeypatch):
     ]
     assert sum("image/png" in data for data in outputs) == 2
     assert all(
-        words in str(outputs) for words in ("Harmless rows", "Paper, Table 5", "80.31", "not comparable")
+        words in str(outputs)
+        for words in ("Harmless rows", "Paper, Table 5", "80.31", "not comparable", "AAB at FPR")
     )
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hatedebias.store.runs import stored_runs
 from hatedebias.reports import charts
 from hatedebias.reports.example_runs import invent, invented_rows
 from hatedebias.reports.report import report
+from hatedebias.store.runs import stored_runs
 from hatedebias.support.errors import InputError
 
 FOUR = ("age", "gender", "country", "ethnicity")
@@ -243,3 +243,32 @@ def test_a_report_needs_no_torch(store):
     code = "import sys; from hatedebias.cli import main; sys.exit(main(['report']) or 'torch' in sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == 0 and "mtl" in done.stdout, done.stderr
+
+
+def test_a_collapsed_run_is_marked_and_decides_nothing(store):
+    rows = invented_rows(1500, FOUR[:2])
+    invent(store, "finetune", rows=rows, bias=1.2, forgets=1, shift=-0.5)
+    invent(store, "clf+cl", rows=rows, bias=0)
+    invent(store, "silent", rows=rows, bias=0, shift=-9)
+    result = report(reference="finetune")
+    assert result.runs.groupby("method").collapsed.sum().to_dict() == {
+        "clf+cl": 0,
+        "finetune": 0,
+        "silent": 2,
+    }
+    for name in ("paired", "matched"):
+        table = result.tables[name].set_index("method")
+        assert table.high_diff_aab["silent"] < 0
+        assert table.verdict[["clf+cl", "silent"]].tolist() == ["holds", "inconclusive"]
+    main, matched = (result.tables[name].set_index("method") for name in ("5", "matched"))
+    assert main.aab_matched.to_dict() == pytest.approx(matched.aab.to_dict())
+    assert "2, 2 collapsed" in repr(result) and "- Holds: clf+cl" in repr(result)
+    lines = {line.split(" & ")[0]: line for line in result.files()["table_5.tex"].latex().splitlines()}
+    assert (
+        r"\textbf" in lines["CLF + CL"]
+        and r"$\pm$" in lines["Fine-tune"]
+        and r"\textbf" not in lines["silent"]
+    )
+    assert json.loads(json.dumps(result.metrics, allow_nan=False))["tables"]["5"][0]["method"] == "finetune"
+    front = result.figures["tradeoff_1"].axes[0].lines[0].get_xdata()
+    assert min(front) == pytest.approx(100 * main.aab["clf+cl"])

@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any
 
 import pandas as pd
-from .printing import printed, printed_by_order
 
 from ..evaluation.slices import records
+from .printing import printed, printed_by_order
 from .style import Plot
 from ..support.document import Bullets, Chart, Document, Section, Table, percent
 from ..support.result import Result

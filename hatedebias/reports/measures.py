@@ -36,7 +36,7 @@ def panel_of(rows: pd.DataFrame, attributes: Sequence[str], draws: int = 0) -> P
     "Held-out rows and their resamples. A very large test set gets fewer draws, to bound the memory."
     draws = min(draws, max(100, 50_000_000 // len(rows)))
     return Panel(
-        rows["label"], dict(rows[list(attributes)]), rows["author"].where(rows["author"] >= 0), draws
+        rows["label"], dict(rows[list(attributes)]), rows["author"].where(rows["author"] != -1), draws
     )
 
 
