@@ -230,7 +230,7 @@ def test_bad_input_is_explained(store, cli, no_figures):
     assert "Did you mean 'clf+cl'?" in error(methods="clf+c")
     assert "Unknown reference 'mtl'" in error(reference="mtl")
     assert "fpr must be a number above 0 up to 1" in error(fpr=15)
-    assert "Could not write" in error(out=next(store.glob("results/*/run.json")))
+    assert "--out must be a folder" in error(out=next(store.glob("results/*/run.json")))
     assert set(report(methods="CL+clf").runs.method) == {"clf+cl"}
     for file in store.glob("stages/*/scores.npy"):
         file.write_bytes(b"")
