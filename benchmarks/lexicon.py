@@ -1,4 +1,4 @@
-"""How long matching and masking a million posts take, for lexicons of three sizes.
+"""How long matching and masking a million posts take, for four lexicons.
 
 python benchmarks/lexicon.py [--posts 1000000]
 
@@ -13,6 +13,7 @@ import time
 import numpy as np
 
 from hatedebias.data.catalog import open_data
+from hatedebias.data.identity import identity_lexicon
 from hatedebias.data.lexicon import Lexicon, load_lexicon
 
 
@@ -31,6 +32,7 @@ def main() -> None:
     lexicons = {
         "demo": load_lexicon("demo"),
         "surge": load_lexicon("surge"),
+        "identity": identity_lexicon(),
         "random": random_lexicon(100_000),
     }
     for name, lexicon in lexicons.items():
@@ -39,7 +41,7 @@ def main() -> None:
         found = time.perf_counter()
         lexicon.mask(posts, "[MASK]")
         print(
-            f"{name:7}{len(lexicon.words):8,} words  find {found - start:5.1f} s  "
+            f"{name:9}{len(lexicon.words):8,} words  find {found - start:5.1f} s  "
             f"mask {time.perf_counter() - found:5.1f} s  {matches.nnz:,} matches"
         )
 

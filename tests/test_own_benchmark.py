@@ -86,3 +86,44 @@ def test_many_attributes_with_many_unknowns(posts):
 def test_tables_that_cannot_work_are_refused(posts, change, options, message):
     with pytest.raises(InputError, match=message):
         open_data(posts.assign(**change), **options)
+
+
+def test_a_column_defines_the_stages(posts):
+    month = np.resize(["10", "9", "11"], len(posts))
+    staged = open_data(posts.assign(month=month), attributes="age", stage_column="month")
+    assert staged.groups == dict.fromkeys(("9", "10", "11"), ("older", "younger"))
+    test = staged.held_out["test"]
+    assert list(test["9"].fillna("")) == list(posts.age.where(month == "9", "")[test.id])
+    assert set(staged.train.text[staged.train.attribute == "9"]) <= set(posts.text[month == "9"])
+    crossed = open_data(posts.assign(source=np.resize(["web", "app"], len(posts))), stage_column="source")
+    assert crossed.attributes in (("web", "app"), ("app", "web")) and "older × east" in crossed.groups["web"]
+    named = open_data(posts.assign(shows=np.resize(["Age", "region"], len(posts))), stage_column="shows")
+    assert named.groups["age"] == ("older", "younger")
+    for stage, message in (
+        ("", "needs a stage"),
+        (posts.index, "limit is 100 stages"),
+        ("text", "stage's name"),
+    ):
+        with pytest.raises(InputError, match=message):
+            open_data(posts.assign(month=stage), attributes="age", stage_column="month")
+
+
+def test_unlabelled_rows_are_left_out_and_ids_still_join_back(posts, capsys):
+    shares = posts.label.map({0: 0.33, 1: 0.67}).mask(posts.index % 5 == 0)
+    benchmark = open_data(posts.assign(label=shares), attributes="age", label_cut="0.5")
+    test = benchmark.held_out["test"]
+    assert list(test.label) == list(posts.label[test.id]) and (test.id % 5).all()
+    assert len(benchmark.train) + sum(map(len, benchmark.held_out.values())) == 480
+    assert "left out 120 of 600 rows (no label: 120)" in capsys.readouterr().err
+
+
+def test_stored_class_names_reach_the_benchmark(posts):
+    from datasets import ClassLabel, Dataset
+
+    flipped = Dataset.from_pandas(posts.assign(label=1 - posts.label))
+    splits = flipped.cast_column("label", ClassLabel(names=["hateful", "non-hateful"])).train_test_split(
+        0.3, seed=0
+    )
+    for positive in (None, 0):
+        benchmark = open_data(splits, positive=positive)
+        assert list(benchmark.held_out["test"].label) == [1 - code for code in splits["test"]["label"]]

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from .columns import cell_lists, column, fault, has_column, name_key
+from .columns import cell_lists, column, fault, has_column, name_key, tidy
 from .demo import SWEAR_WORDS
 from .sources import fetch
 from .tables import read_chunks
@@ -29,6 +29,20 @@ def _digest(entries: Iterable[tuple[str, str]]) -> str:
     return digest(sorted({(fold(spelling), fold(word)) for spelling, word in entries}))
 
 
+def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
+    rest = iter(texts)
+    return iter(lambda: list(islice(rest, 2000)), [])
+
+
+def _replaced(text: str, spans: Iterable[tuple[int, int]], token: str) -> str:
+    pieces, done = list[str](), 0
+    for start, end in spans:
+        if start >= done:
+            pieces += [text[done:start], token]
+        done = max(done, end)
+    return "".join([*pieces, text[done:]])
+
+# %% ../../nbs/data/lexicon.ipynb #8a1ec865
 class Lexicon:
     """Pairs of a spelling and the word that it stands for.
 
@@ -69,8 +83,8 @@ class Lexicon:
 
     def find(self, texts: Iterable[str]) -> sparse.csr_array:
         "Which words each text holds: a row a text, a column a word."
-        blocks, rest = [sparse.csr_array((0, len(self.words)), dtype=bool)], iter(texts)
-        while batch := list(islice(rest, 2000)):
+        blocks = [sparse.csr_array((0, len(self.words)), dtype=bool)]
+        for batch in _batches(texts):
             row, spelling, _ = self._matches(batch)
             held = sparse.csr_array(
                 (np.ones(len(row), bool), (row, spelling)), (len(batch), len(self._lengths))
@@ -78,25 +92,31 @@ class Lexicon:
             blocks.append(held @ self._means)
         return sparse.vstack(blocks, format="csr").sorted_indices()
 
+    def _spans(self, texts: Sequence[str]) -> dict[int, list[tuple[int, int]]]:
+        "For each text that has any, the start and end of its matches as it was typed, in order."
+        rows, spelling, starts = self._matches(texts)
+        found: dict[int, list[tuple[int, int]]] = {}
+        for row, start, end in sorted(
+            zip(rows.tolist(), starts.tolist(), (starts + self._lengths[spelling]).tolist())
+        ):
+            found.setdefault(row, []).append((start, end))
+        for row, spans in found.items():
+            if not (texts[row].isascii() and len(normalise(texts[row])) == len(texts[row])):
+                places = origins(texts[row])
+                spans[:] = [(places[start][0], places[end - 1][1]) for start, end in spans]
+        return found
+
     def spans(self, text: str) -> list[tuple[int, int]]:
-        "The start and end of each match in `text` as it was typed, in order. They may overlap."
-        _, spelling, starts = self._matches([text])
-        found = sorted(zip(starts.tolist(), (starts + self._lengths[spelling]).tolist()))
-        if not found or (text.isascii() and len(normalise(text)) == len(text)):
-            return found
-        places = origins(text)
-        return [(places[start][0], places[end - 1][1]) for start, end in found]
+        "The start and end of each match in `text`. They may overlap."
+        return self._spans([text]).get(0, [])
 
     def mask(self, texts: Iterable[str], token: str) -> list[str]:
         "The texts with `token` in place of each match, and otherwise as they were."
-        masked = list(texts)
-        for row in np.unique(self.find(masked).nonzero()[0]):
-            text, pieces, done = masked[row], list[str](), 0
-            for start, end in self.spans(text):
-                if start >= done:
-                    pieces += [text[done:start], token]
-                done = max(done, end)
-            masked[row] = "".join([*pieces, text[done:]])
+        masked = []
+        for batch in _batches(texts):
+            for row, spans in self._spans(batch).items():
+                batch[row] = _replaced(batch[row], spans, token)
+            masked += batch
         return masked
 
     @staticmethod
@@ -212,20 +232,20 @@ def _slice_entries(path: Path) -> Iterator[tuple[str, str]]:
         names = next((column(table, name) for name in _SLICES if has_column(table, name)), None)
         if names is not None and (blank := (names.str.strip() == "") & (terms.str.strip() != "")).any():
             raise fault(names, blank.to_numpy(), "Name the slice on every row.")
-        codes, lists = cell_lists(terms)
-        rows = [
-            ("" if names is None else names.iloc[i], ",".join(lists[code])) for i, code in enumerate(codes)
+        listed = [
+            ",".join(cell_lists(pd.Series([cell]))[1][0]) if cell[:1] == "[" else cell for cell in terms
         ]
+        rows = list(zip([""] * len(listed) if names is None else names, listed))
     else:
         parts = [re.split("[:：\t]", line, maxsplit=1) for line in _lines(path)]
         rows = [(part[0] if len(part) > 1 else "", part[-1]) for part in parts]
-    for name, listed in rows:
-        found = [term.strip() for term in re.split("[,;，；、،]", listed) if term.strip()]
+    for name, cell in rows:
+        found = [term.strip() for term in re.split("[,;，；、،]", cell) if term.strip()]
         if name.strip() and not found:
             raise InputError(
                 f"The slice {name.strip()!r} in {path.name} has no terms. List them beside its name."
             )
-        yield from ((term, name.strip() or term) for term in found)
+        yield from ((term, tidy(name) or term) for term in found)
 
 
 def load_terms(file: str | Path) -> Lexicon:

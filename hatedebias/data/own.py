@@ -114,10 +114,10 @@ def _stage_names(stage: pd.Series) -> list[str]:
 
 
 def _staged(
-    table: pd.DataFrame, stage: pd.Series, attributes: Sequence[str]
+    table: pd.DataFrame, stage: pd.Series, names: Sequence[str], attributes: Sequence[str]
 ) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
     "The table with a column of groups for each stage, and which rows belong to each."
-    names, known = _stage_names(stage), {name_key(name): name for name in attributes}
+    known = {name_key(name): name for name in attributes}
     if set(map(name_key, names)) <= known.keys():
         return table, {known[name_key(name)]: stage == name for name in names}
     first, *others = (table[name] for name in attributes)
@@ -167,8 +167,8 @@ def _check(parts: Mapping[str, pd.DataFrame], subsets: Mapping[str, pd.DataFrame
     for name, rows in subsets.items():
         if (count := rows[name].nunique()) < 2:
             raise InputError(
-                f"The attribute {name!r} needs two or more groups among its {len(rows):,} training rows, and has "
-                f"{count}. Add rows, or leave it out of --attributes."
+                f"The stage {name!r} needs two or more groups among its {len(rows):,} training rows, and has "
+                f"{count}. Add rows, leave it out of --attributes, or merge values of --stage-column."
             )
         scored = parts.get("test", rows)
         if lacking := {*rows[name].dropna(), *scored[name].dropna()} - {*scored[name][scored["label"] == 0]}:
@@ -209,7 +209,9 @@ def open_table(data: Any, **given: Any) -> Benchmark:
     raw, table, names = _read(data, options)
     split = column(raw, name) if has_column(raw, name := options.split_column or "split") else None
     stage = groups(column(raw, options.stage_column)) if options.stage_column else None
-    strata = (table, names) if stage is None else (table.assign(score=stage), ["score", *names])
+    strata = (
+        (table, names) if stage is None else (table.assign(id=stage), ["id", *names])
+    )  # no attribute has that name
     sides = fixed_split(*strata) if split is None else _given_split(table, split)
     if (train := sides == "train").all():
         advice = (
@@ -227,7 +229,7 @@ def open_table(data: Any, **given: Any) -> Benchmark:
                 lost,
                 "A training row needs a stage. Fill it in, or remove the row.",
             )
-        table, members = _staged(table, stage, names)
+        table, members = _staged(table, stage, _stage_names(stage[train]), names)
         subsets = {name: table[rows & train] for name, rows in members.items()}
     parts = {side: table[sides == side] for side in SHARES if side == "train" or side in sides}
     _check(parts, subsets)

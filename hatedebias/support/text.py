@@ -53,6 +53,8 @@ def normalise(text: str) -> str:
 # %% ../../nbs/support/text.ipynb #2965d2f2
 def origins(text: str) -> list[tuple[int, int]]:
     "For each character of `normalise(text)`, the start and end in `text` of what it came from."
+    if text.isascii():
+        return [(i, i + 1) for run in re.finditer(r"\S+\s?", text.rstrip()) for i in range(*run.span())]
     parts = [_DECOMPOSED[ord(character)] for character in text]
     source, places = [i for i, part in enumerate(parts) for _ in part], list[int]()
     for run in re.finditer(r"\S+\s?", "".join(parts)):
