@@ -51,7 +51,7 @@ def _exported(folder: Path, options: Options) -> None:
 
 # %% ../nbs/cli.ipynb #910e3a4b
 def _after_audit(result: Any, options: Options) -> Iterator[str]:
-    from hatedebias.auditing.page import outcome
+    from hatedebias.auditing.summary import outcome
 
     if "out" in options and not options.get("quiet"):
         yield f"The full report is {Path(options['out'], 'audit.html')}"

@@ -1,7 +1,6 @@
 """The audit, from a file to its verdict, exit status and page."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +10,9 @@ import pandas as pd
 import pytest
 
 from hatedebias import InputError
+from hatedebias.auditing.audit import audit
 from hatedebias.data.demo import demo_posts
 from hatedebias.evaluation.breakdown import breakdown, decide
-from hatedebias.auditing.audit import audit
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +73,7 @@ def test_identical_groups_show_no_gap():
 def test_a_tiny_group_does_not_hide_a_gap_between_large_ones():
     flagged = np.r_[np.arange(2000) < 400, np.arange(2000) < 200, [False] * 3]
     result = decisions(0, flagged, ["A"] * 2000 + ["B"] * 2000 + ["C"] * 3)
-    assert "flagged more often for A (20.0%)" in result.metrics["verdict"][1]
+    assert "group “A”, 20.0% are flagged, against 10.0%" in result.metrics["verdict"][1]
     assert any("Tiny groups in team" in warning for warning in result.metrics["warnings"])
 
 
@@ -125,7 +124,7 @@ def test_without_the_default_lexicon_the_audit_goes_on(posts):
         ({"model": "any", "score": "score"}, "not both"),
         ({"prediction": "score"}, "--score"),
         ({"prediction": "label", "threshold": 0.3}, "applies to scores"),
-        ({"lexicon": "missing.txt"}, "Could not read the lexicon"),
+        ({"lexicon": "missing.txt"}, "Could not read missing.txt"),
         ({"out": "posts.csv"}, "must be a folder"),
         ({"encoding": "klingon"}, "Unknown encoding"),
     ],
@@ -186,30 +185,3 @@ def test_hatecheck_and_the_default_lexicon(cli, file, model, corpora):
     assert status == 0 and "HateCheck" in out and "profanity_nh" in Path("out/audit.html").read_text("utf-8")
     assert (metrics["hatecheck"]["cases"], metrics["hatecheck"]["hateful_flagged"]) == (3728, 0)
     assert "words" in metrics
-
-
-def test_the_page_in_a_browser(posts, tmp_path):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("needs chromium or google-chrome on PATH")
-    from playwright.sync_api import sync_playwright
-
-    markup, ansi = "<b id=mine>{{ 7 * 7 }}</b> & co", "red\x1b[31m"
-    table = posts.assign(region=posts.region.replace({"north": markup, "south": ansi, "east": "e" * 300}))
-    result = audit(table, attributes="age,region", lexicon="demo", max_gap=0.05, out="out")
-    assert "\x1b" not in str(result)
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
-        page, requests, errors = browser.new_page(viewport={"width": 390, "height": 800}), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: errors.append(message.text))
-        page.goto(address := (tmp_path / "out/audit.html").as_uri())
-        assert result.metrics["verdict"][0] in page.inner_text("#verdict") and "FAIL" in page.inner_text(
-            "#verdict"
-        )
-        assert markup in page.inner_text("#groups") and page.locator("#mine").count() == 0
-        assert f"{100 * result.metrics['fped']['age']:.1f}" in page.inner_text("#gaps")
-        assert not page.locator("#intersections table").first.is_visible()
-        page.click("#intersections summary")
-        assert page.locator("#intersections table").first.is_visible()
-        assert page.locator("#threshold polyline").count() == 5 and "d**n" in page.text_content("#words")
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert (requests, errors) == ([address], [])

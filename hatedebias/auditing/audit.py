@@ -6,43 +6,68 @@
 __all__ = ['FILES', 'Audit', 'audit']
 
 # %% ../../nbs/auditing/audit.ipynb #c8b9da6e
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from .inputs import Evidence, read_decisions
-from .measures import check, measure, measure_words, verdict
-from .page import audit_page, audit_text
-from ..data.probes import load_hatecheck
 
+from .classifiers import open_model, source_file
+from .gate import gate
+from .inputs import Decisions, Posts, model_record, read_decisions, role_of, run_model
+from .measures import blank_figures, measure
+from .next_step import next_step
+from .page import audit_document
+from .probes import probe_hatecheck, run_probes
+from .summary import verdict
+from .text_slices import Choice, choose_slices, masker
 from ..data import columns
-from ..data.lexicon import Lexicon, load_lexicon
-from ..data.tables import read_table, source_name
-from ..evaluation.breakdown import records
-from ..evaluation.hatecheck import hatecheck_summary, hatecheck_table
-from ..support.console import progress_bar
+from ..data.labels import Labelled, read_labelled
+from ..data.probes import hatecheck_language, load_hatecheck
+from ..data.tables import source_name
+from ..models.serving import TextScorer
+from ..support.document import Document
 from ..support.errors import InputError
-from ..support.files import atomic, write_json
-from ..support.options import Range, Share, as_list, coerce
+from ..support.options import Count, Positive, Range, Share, as_list, checked, coerce
+from ..support.result import Result
+from ..support.writer import publish
 
 # %% ../../nbs/auditing/audit.ipynb #690706d2
 FILES = ("metrics.json", "audit.html", "predictions.csv")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Audit:
-    "An audit's figures, and the decision made on each row."
+class Audit(Result):
+    """What `audit` returns. It prints as a summary, and a notebook shows it as HTML.
+
+    Attributes:
+        metrics: The figures, ready for JSON. `slices` has a record for each slice, and `verdict` the sentences.
+        predictions: Each row's `id` (its position in the input), `label`, `score` and `prediction`.
+        sources: The files that were read, which `save` refuses to replace.
+    """
 
     metrics: dict[str, Any]
     predictions: pd.DataFrame
+    sources: Sequence[Any] = ()
 
     @property
     def passed(self) -> bool:
-        "False only if `max_gap` was given and not met."
+        "False only if a gate was asked for and not met."
         return self.metrics["check"] is None or self.metrics["check"]["passed"]
+
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        "`slices`, `groups` and `predictions`."
+        return {
+            "slices": pd.DataFrame(self.metrics["slices"]),
+            "groups": self.groups(),
+            "predictions": self.predictions,
+        }
 
     def groups(self) -> pd.DataFrame:
         "A row for each group of each attribute and intersection."
@@ -52,138 +77,311 @@ class Audit:
             [{"attribute": name, **group} for name, found in parts for group in found["groups"]]
         )
 
-    def save(self, out: str | Path) -> None:
-        metrics, page, predictions = (Path(out).expanduser() / name for name in FILES)
-        write_json(metrics, self.metrics)
-        with atomic(page) as partial:
-            partial.write_text(audit_page(self.metrics), encoding="utf-8")
-        with atomic(predictions) as partial:
-            self.predictions.to_csv(partial, index=False)
+    def document(self) -> Document:
+        "The verdict, the next command and a chart, and then the statistics."
+        return audit_document(self.metrics)
 
-    def __repr__(self) -> str:
-        return audit_text(self.metrics)
+    def files(self) -> dict[str, Any]:
+        "`metrics.json`, the page `audit.html` and `predictions.csv`."
+        return dict(zip(FILES, (self.metrics, self.document(), self.predictions)))
+
+    def save(self, out: str | Path) -> None:
+        "Write the three files into the folder `out`: all of them, or none."
+        with publish(out, FILES, self.sources) as draft:
+            super().save(draft)
 
 # %% ../../nbs/auditing/audit.ipynb #bb98f23b
-def _prepare(out: str | Path | None, data: Any) -> None:
-    if out is None:
-        return
-    folder = Path(out).expanduser()
-    if isinstance(data, str | Path) and Path(data).expanduser().resolve() in [
-        (folder / n).resolve() for n in FILES
-    ]:
-        raise InputError(f"Writing to {out} would replace the input, {data}. Give another --out.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"--out must be a folder, and {out} cannot be made one: {error.strerror}."
-        ) from error
+_LIMITS = ("max_gap", "max_excess", "min_recall")
+_GATES = ("against", *_LIMITS)
+_OF_A_FILE = (
+    *_GATES,
+    "attributes",
+    "text",
+    "score",
+    "prediction",
+    "positive",
+    "label_cut",
+    "slices",
+    "examples",
+)
+_OF_A_MODEL = ("probes", "hatecheck", "max_length", "revision")
+_OF_THE_OLD = ("against_threshold", "against_positive", "against_revision")
 
 
-def _lexicon(name: Any, has_text: bool) -> tuple[Lexicon | None, list[str]]:
-    if name == "none" or not has_text:
-        return None, []
-    try:
-        return load_lexicon(name or "surge"), []
-    except InputError as error:
-        if name is not None:
-            raise
-        return None, [f"Word bias was not measured; name a word list with --lexicon. {error}"]
+def _first(given: SimpleNamespace, names: Sequence[str]) -> str | None:
+    "The first of these options that was given, as a flag."
+    unset = (None, False, []), (None,)
+    used = [name for name in names if getattr(given, name) not in unset[name in (*_LIMITS, "positive")]]
+    return f"--{used[0].replace('_', '-')}" if used else None
 
 
-def _run_model(
-    scorer: Any, texts: Sequence[str], cut: float, cases: pd.DataFrame | None, quiet: bool
-) -> tuple[np.ndarray, dict[str, Any]]:
-    with progress_bar(quiet) as report:
-        score = scorer.score(texts, lambda done, what: report(done, "Scoring")).astype(float)
-    if not np.isfinite(score).all():
-        raise InputError(
-            "The model gives scores that are not numbers, so its weights are broken. Check --model."
-        )
-    notes = {"truncated": scorer.truncated, "model_positive": scorer.verdict.positive}
-    if cases is not None:
-        flagged = scorer.score(cases["text"].tolist()) >= cut
-        notes["hatecheck"] = hatecheck_summary(cases, flagged) | {
-            "tests": records(hatecheck_table(cases, flagged))
-        }
-    return score, notes
+def _refuse_conflicts(given: SimpleNamespace) -> None:
+    if given.data is None and given.model is None:
+        raise InputError("There is nothing to audit. Give a FILE of posts, a --model to probe, or both.")
+    rules = {
+        "{} needs a FILE of posts. Without one, only the probes run.": (given.data is None, _OF_A_FILE),
+        "Give either --model or {}, not both.": (given.model is not None, ("prediction", "score")),
+        "{} needs a classifier to run. Name one with --model.": (given.model is None, _OF_A_MODEL),
+        "{} needs an old model. Name one with --against.": (given.against is None, _OF_THE_OLD),
+        "{} needs groups. Name their columns with --attributes.": (not given.attributes, ("max_gap",)),
+    }
+    for message, (applies, names) in rules.items():
+        if applies and (flag := _first(given, names)):
+            raise InputError(message.format(flag))
+    if len(set(map(columns.name_key, given.attributes))) < len(given.attributes):
+        raise InputError(f"--attributes names a column twice: {', '.join(given.attributes)}.")
 
 # %% ../../nbs/auditing/audit.ipynb #14517e46
-def _refuse_conflicts(names: dict[str, str], attributes: Sequence[str], model: Any, **options: Any) -> None:
-    if model is not None and (both := sorted(names.keys() & {"prediction", "score"})):
-        raise InputError(f"Give either --model or --{both[0]}, not both.")
-    for name in ("hatecheck", "max_length"):
-        if model is None and options[name]:
-            raise InputError(f"--{name.replace('_', '-')} needs a classifier to run. Name one with --model.")
-    if options["max_gap"] is not None and not attributes:
-        raise InputError("--max-gap limits the gaps between groups. Name their columns with --attributes.")
-    if len(set(map(columns.name_key, attributes))) < len(attributes):
-        raise InputError(f"--attributes names a column twice: {', '.join(attributes)}.")
+def _read(given: SimpleNamespace) -> Labelled:
+    needs_text = given.model is not None or given.examples or {given.slices, given.lexicon} - {None, "none"}
+    named = [given.text or ("text" if needs_text else None), given.prediction, given.score, given.author]
+    outputs = [name for name in (given.prediction, given.score) if name]
+    usual = [] if outputs or given.model is not None else ["score", "prediction"]
+    old = [given.against] if isinstance(given.against, str) else []
+    needs_label = _first(given, (*_GATES, "positive", "label_cut"))
+    if given.label == "none" and needs_label:
+        raise InputError(f"{needs_label} needs true labels. Name their column with --label.")
+    return read_labelled(
+        given.data,
+        None if given.label == "none" else given.label,
+        [*filter(None, named), *given.attributes, *[given.label] * bool(needs_label)],
+        optional=["text", "author", "label", "prediction", *usual, *old],
+        positive=given.positive,
+        label_cut=given.label_cut,
+        encoding=given.encoding,
+        skip_blank=[*outputs, *usual, *old] if given.skip_blank else (),
+    )
 
 
-def _evidence(
-    table: pd.DataFrame, names: dict[str, str], label: np.ndarray, groups: Any, *decided: Any
-) -> Evidence:
+def _posts(given: SimpleNamespace, rows: Labelled) -> Posts:
     text, author = (
-        columns.column(table, name) if columns.has_column(table, name := names.get(role, role)) else None
-        for role in ("text", "author")
+        columns.column(rows.table, name) if columns.has_column(rows.table, name) else None
+        for name in (given.text or "text", given.author or "author")
     )
-    prediction, score = decided
-    return Evidence(
-        label, prediction, groups, score, text, None if author is None else columns.authors(author)
+    groups = {
+        a: columns.groups(columns.column(rows.table, a), given.unknown, several=True).astype("category")
+        for a in given.attributes
+    }
+    texts, authors = (
+        None if text is None else text.tolist(),
+        None if author is None else columns.authors(author),
     )
-
-
-def _result(rows: Evidence, figures: dict[str, Any], max_gap: float | None, out: str | Path | None) -> Audit:
-    if share := figures.get("truncated"):
-        figures["warnings"].append(f"{share:.1%} of texts are longer than the model reads, and were cut off.")
-    figures |= {"verdict": verdict(figures), "check": None if max_gap is None else check(figures, max_gap)}
-    decisions = {"id": range(len(rows.label)), "label": rows.label, "score": rows.score}
-    result = Audit(figures, pd.DataFrame(decisions | {"prediction": rows.prediction}))
-    if out is not None:
-        result.save(out)
-    return result
+    return Posts(rows.table.index.to_numpy(), rows.label, texts, groups, authors)
 
 # %% ../../nbs/auditing/audit.ipynb #4a273326
-# fmt: off
-def audit(
-    data: Any, *, label: str = "label", attributes: Any = (), text: str | None = None,
-    model: str | Path | None = None, prediction: str | None = None, score: str | None = None,
-    positive: Any = None, model_positive: Any = None, threshold: float | None = None,
-    author: str | None = None, unknown: Any = None, encoding: str | None = None,
-    lexicon: str | Path | None = None, show_words: bool = False, hatecheck: bool = False,
-    max_gap: float | None = None, resamples: int = 9999, out: str | Path | None = None,
-    max_length: int | None = None, device: str = "auto", quiet: bool = False,
-) -> Audit:
-    "Measure how a classifier's errors fall on groups and on words, from a model or a column of its output."
-    cut = coerce("threshold", threshold, (float if model is None else Share) | None)
-    limit = coerce("max_gap (a fraction: 0.05 is five points)", max_gap, Share | None)
-    draws = coerce("resamples", resamples, Annotated[int, Range(99, 1_000_000)])
-    text = text or ("text" if model is not None or lexicon not in (None, "none") else None)
-    roles = {"label": label, "text": text, "prediction": prediction, "score": score, "author": author}
-    names = {role: str(name) for role, name in roles.items() if name is not None}
-    wanted = [str(name) for name in as_list(() if attributes is None else attributes)]
-    _refuse_conflicts(names, wanted, model, hatecheck=hatecheck, max_length=max_length, max_gap=limit)
-    optional = [role for role in roles if role not in names]
-    table = read_table(data, [*names.values(), *wanted], encoding=encoding, only=True, optional=optional)
-    truth = columns.labels(columns.column(table, label), positive)
-    groups = {name: columns.groups(columns.column(table, name), unknown).astype("category") for name in wanted}
-    _prepare(out, data)
-    words, warnings = _lexicon(lexicon, columns.has_column(table, text or "text"))
-    notes: dict[str, Any] = {"data": source_name(data), "model": None if model is None else str(model)}
-    if model is None:
-        flagged, scores, cut = read_decisions(table, names, cut, positive, model_positive)
-    else:
-        from hatedebias.models.scorer import load_scorer
+def _threshold(value: Any, scorer: TextScorer) -> float | None:
+    "A stored model gives probabilities; a function may score on any scale."
+    cut: float | None = coerce("threshold", value, (Share if scorer.max_length else float) | None)
+    return cut
 
-        cases, cut = load_hatecheck() if hatecheck else None, 0.5 if cut is None else cut
-        scorer = load_scorer(model, model_positive, device, max_length)
-        scores, about = _run_model(scorer, columns.column(table, names["text"]).tolist(), cut, cases, quiet)
-        flagged, notes = (scores >= cut).astype(np.int64), notes | about
-    rows = _evidence(table, names, truth, groups, flagged, scores)
-    figures = measure(rows, cut, draws) | notes
-    figures["warnings"] += warnings
-    if words is not None:
-        figures["words"] = measure_words(rows, words, show_words)
-    return _result(rows, figures, limit, out)
+
+def _old(given: SimpleNamespace, table: pd.DataFrame, posts: Posts) -> Decisions:
+    against, own = given.against, given.against_threshold
+    threshold = given.threshold if own is None else own
+    if isinstance(against, str) and columns.has_column(table, against):
+        role = role_of(table, against, given.label)
+        positive = (
+            given.model_positive
+            if given.against_positive is None and role != "score"
+            else given.against_positive
+        )
+        names = {"label": given.label, role: against}
+        alone = table[list({table.columns[columns.position(table.columns, name)] for name in names.values()})]
+        return read_decisions(alone, names, threshold if role == "score" else own, given.positive, positive)
+    positive = given.model_positive if given.against_positive is None else given.against_positive
+    try:
+        if posts.texts is None:
+            raise InputError("A model needs the posts: name their column with --text.")
+        scorer = open_model(against, positive, given.device, revision=given.against_revision)
+    except InputError as error:
+        raise InputError(
+            f"--against names no column of the file, so it is read as a model. {error}"
+        ) from error
+    return run_model(scorer, posts.texts, _threshold(threshold, scorer), given.quiet)
+
+# %% ../../nbs/auditing/audit.ipynb #89f54fb6
+def _probe(
+    given: SimpleNamespace, scorer: TextScorer, cut: float, posts: Posts, cases: pd.DataFrame | None
+) -> dict[str, Any]:
+    def score(texts: list[str]) -> np.ndarray:
+        return np.asarray(
+            run_model(scorer, texts, _threshold(given.threshold, scorer), given.quiet, "Probing").score
+        )
+
+    if not (given.probes or given.data is None):
+        return (
+            {} if cases is None else {"hatecheck": probe_hatecheck(lambda texts: score(texts) >= cut, cases)}
+        )
+    probes = run_probes(score, cut, posts.texts, posts.label, given.language)
+    if given.data is None and not (probes["templates"] or probes["hatecheck"]):
+        raise InputError(" ".join(probes["skipped"]))
+    return {"probes": probes, **model_record(scorer)} | (
+        {"hatecheck": probes["hatecheck"]} if probes["hatecheck"] else {}
+    )
+
+# %% ../../nbs/auditing/audit.ipynb #c1a2bfda
+def _figures(
+    given: SimpleNamespace, rows: Labelled, posts: Posts, choice: Choice
+) -> tuple[dict[str, Any], Decisions]:
+    cases = load_hatecheck(given.language) if given.hatecheck else None
+    loading = {"revision": given.revision, "max_length": given.max_length}
+    scorer = (
+        None
+        if given.model is None
+        else open_model(given.model, given.model_positive, given.device, **loading)
+    )
+    cut = scorer and _threshold(given.threshold, scorer)
+    old = None if given.against is None else _old(given, rows.table, posts)
+    if scorer:
+        decided = run_model(scorer, posts.texts or [], cut, given.quiet)
+    else:
+        roles = {
+            "label": None if posts.label is None else given.label,
+            "score": given.score,
+            "prediction": given.prediction,
+        }
+        names = {role: name for role, name in roles.items() if name}
+        decided = read_decisions(rows.table, names, given.threshold, given.positive, given.model_positive)
+    mask, figures = None if given.show_words else masker(choice.lexicon), blank_figures()
+    if given.data is not None:
+        figures = measure(
+            posts, decided, choice, old=old, mask=mask, examples=given.examples, resamples=given.resamples
+        )
+    figures |= {
+        "threshold": decided.threshold,
+        "resamples": given.resamples,
+        "rows_left_out": rows.left_out,
+        **decided.about,
+    }
+    if scorer and decided.threshold is not None:
+        figures |= _probe(given, scorer, decided.threshold, posts, cases)
+        figures["warnings"] += figures.get("probes", {}).get("skipped", [])
+    return figures | {"searched": choice.found and posts.label is not None}, decided
+
+# %% ../../nbs/auditing/audit.ipynb #bc8a9740
+def _audit(given: SimpleNamespace) -> Audit:
+    _refuse_conflicts(given)
+    hatecheck_language(given.language)
+    rows = Labelled(pd.DataFrame(), None, {}) if given.data is None else _read(given)
+    posts = _posts(given, rows)
+    choice = Choice() if posts.texts is None else choose_slices(given.slices, given.lexicon)
+    if given.max_excess is not None and not (choice.listed or choice.dialect or choice.found or posts.groups):
+        raise InputError(
+            "--max-excess limits the harm to slices. Name some with --text and --slices, or --attributes."
+        )
+    read = [
+        given.data,
+        given.lexicon,
+        *choice.files,
+        *(source_file(m) or m for m in (given.model, given.against)),
+    ]
+    sources = [Path(one).expanduser().absolute() for one in read if isinstance(one, str | Path)]
+    with nullcontext() if given.out is None else publish(given.out, FILES, sources) as draft:
+        figures, decided = _figures(given, rows, posts, choice)
+        limits = {name: getattr(given, name) for name in _LIMITS}
+        check = gate(
+            posts.label,
+            decided.flagged,
+            decided.score,
+            figures["slices"],
+            figures["fped"],
+            figures.get("against"),
+            **limits,
+        )
+        figures |= {
+            "data": None if given.data is None else source_name(given.data),
+            "date": str(date.today()),
+            "check": check,
+        }
+        figures |= {"verdict": verdict(figures), "next": next_step(figures, vars(given))}
+        table = pd.DataFrame(
+            {"id": posts.ids, "label": posts.label, "score": decided.score, "prediction": decided.flagged}
+        )
+        result = Audit(figures, table, sources)
+        if draft:
+            result.save(draft)
+    return result
+
+# %% ../../nbs/auditing/audit.ipynb #7cc358b5
+# fmt: off
+@checked
+def audit(
+    data: Any = None, *, model: str | Path | Callable[[list[str]], Any] | TextScorer | None = None,
+    score: str | None = None, prediction: str | None = None, threshold: float | str | None = None,
+    model_positive: Any = None, revision: str | None = None, max_length: Count | None = None, device: str = "auto",
+    text: str | None = None, label: str = "label", positive: Any = None, label_cut: Positive | None = None,
+    attributes: Any = (), unknown: Any = None, author: str | None = None, encoding: str | None = None,
+    skip_blank: bool = False, slices: Any = None, lexicon: str | Path | None = None,
+    probes: bool = False, hatecheck: bool = False, language: str = "en",
+    against: str | Path | Callable[[list[str]], Any] | TextScorer | None = None,
+    against_threshold: float | str | None = None, against_positive: Any = None, against_revision: str | None = None,
+    max_excess: Annotated[Share, "a fraction: 0.05 is five points"] | None = None,
+    min_recall: Annotated[Share, "a fraction: 0.8 is 80%"] | None = None,
+    max_gap: Annotated[Share, "a fraction: 0.05 is five points"] | None = None,
+    examples: Annotated[int, Range(0, 100)] = 0, show_words: bool = False,
+    resamples: Annotated[int, Range(99, 1_000_000)] = 9999, out: str | Path | None = None, quiet: bool = False,
+) -> Audit:
+    """Find whose harmless posts a classifier flags too often, and gate a release on it.
+
+    Finding harm is not a failure: the exit status is 1 only if a limit or an old model is given, and the gate is not
+    met. A model that flags nothing or everything, or ranks far worse than chance, passes no gate.
+
+    Args:
+        data: Posts, best with their true labels: CSV, TSV, xlsx, JSON Lines or Parquet, or in Python a DataFrame or
+            Dataset. Without it, only the probes run.
+        model: The classifier to run: a folder, a Hub name, an ONNX export, or a Python function from texts to scores,
+            which can be named as `file.py:name`.
+        score: Or the column of a classifier's scores. Without any of the three, the column `score` if there is one.
+        prediction: Or the column of its decisions. Without any of the three, the column `prediction` if there is one.
+        threshold: Flag from this score up. Without it, 0.5 or an ONNX export's own.
+        model_positive: The labels of the model, or of the prediction column, that mean abusive. Without it, their
+            names decide.
+        revision: The model's branch, tag or commit on the Hub. Without it, the cached one, or else `main`.
+        max_length: The tokens kept of each post. Without it, as many as the model reads.
+        device: auto, cpu, cuda, cuda:N or mps.
+        text: The column of posts; a dotted name reaches into nested fields. Without it, `text` if there is one.
+        label: The column of true labels, or `none`. Rows labelled -1, or not at all, are left out and counted. A
+            file with no labels gets flag rates only.
+        positive: The true labels that mean abusive, such as `0,1` or `not:None`. Without it, the labels must be yes
+            and no, 1 and 0, or names that say which is abuse.
+        label_cut: For labels that are shares or counts of raters: a post is abusive from this value up.
+        attributes: Columns of groups, with commas. A row with a list of groups counts in each.
+        unknown: Further values that mean a group is unknown, such as `x,NA`. A blank always does.
+        author: The column that says who wrote each post. Without it, `author` if there is one.
+        encoding: The file's encoding, such as `cp1252` or `utf-16`. Without it, UTF-8.
+        skip_blank: Leave out, and count, the rows whose score or prediction is blank.
+        slices: Slices of the text, with commas: `identity`, `swearing`, `dialect`, `found`, a group such as `women`, a
+            file of slices and their terms, or `none`. Without it, identity, swearing and found.
+        lexicon: The swear words: `swearing`, `surge`, `common`, a file, or `none`. Without it, `swearing`, or
+            `common` if that cannot be downloaded.
+        probes: Also run the model on identity templates, on HateCheck, and on up to 5,000 copies of your posts with
+            an identity term swapped.
+        hatecheck: Also run the model on HateCheck, without the other probes.
+        language: HateCheck's language: en, ar, de, es, fr, hi, it, nl, pl, pt or zh.
+        against: An old model, or the column of its scores or decisions. The gate fails if the new one is worse
+            beyond chance, overall or in any slice.
+        against_threshold, against_positive: The old model's threshold, and its labels that mean abusive. Without
+            them, those given for the new model, or else its own.
+        against_revision: The old model's branch, tag or commit on the Hub.
+        max_excess: The gate fails if a harmed slice's false positive rate exceeds the rest's by more than this
+            fraction, such as 0.05.
+        min_recall: The gate fails if less than this fraction of the abusive posts is flagged.
+        max_gap: The gate fails if an attribute's false positive gap is over this fraction, or undefined.
+        examples: Show this many wrongly flagged posts from each harmed slice. The report then holds users' posts.
+        show_words: Do not mask swear words and slurs.
+        resamples: Shuffles in each attribute's test against chance.
+        out: A folder for `audit.html`, `metrics.json` and `predictions.csv`.
+        quiet: Show no progress.
+
+    Returns:
+        An `Audit`. It prints who is harmed and what to run next; `metrics` has the figures, `tables["slices"]` a row
+        for each slice, and `passed` the gate's result.
+
+    Example:
+        result = hatedebias.audit("log.csv", model="prod", max_excess=0.05, out="audit")
+        harmed = [one["name"] for one in result.metrics["slices"] if one["harmed"]]
+    """
+    attributes = [str(name) for name in as_list(attributes)]
+    slices = slices if slices is None or isinstance(slices, str) else tuple(map(str, as_list(slices)))
+    return _audit(SimpleNamespace(**locals()))
 # fmt: on
