@@ -96,7 +96,7 @@ def _product(case: Case, data: Benchmark) -> None:
 
 
 def _baseline(case: Case, data: Benchmark) -> None:
-    settings, texts = Settings(**PRESETS[case.preset]), data.train["text"].tolist()
+    settings, texts = Settings(**PRESETS[case.preset].shared), data.train["text"].tolist()
     model = Plain(settings.model, case.max_length, settings.dropout, split=True).to(choose_device())
     steps = clf_cl_steps(model, model.batches(texts[: case.rows], case.batch_size))
     scored, config = model.batches(texts[: case.scored], 2 * case.batch_size), model.encoder.config

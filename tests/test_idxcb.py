@@ -14,7 +14,7 @@ from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.idxcb import run_idxcb
 from hatedebias.experiments.study import session_figures
 from hatedebias.experiments.in_memory import trial
-from hatedebias.experiments.variants import fold_benchmark
+from hatedebias.experiments.folds import fold_benchmark
 from hatedebias.models.classifier import Output
 from hatedebias.reports.published import published
 from hatedebias.training.loop import begin_stage
@@ -178,7 +178,7 @@ def test_a_target_that_never_swears_has_no_word_gap():
         (FEW, {"layer": 3}, "layer must be from 1 to 2"),
         (FEW, {"layer": 0}, "layer must be a whole number of at least 1"),
         (FEW, {"layer": "best", "split": "validation"}, "cannot be scored on them"),
-        (FEW, {"method": "vanilla", "beta": 1}, "beta is not used by vanilla"),
+        (FEW, {"method": "vanilla", "beta": 1}, "vanilla does not use beta"),
         (FEW, {"method": "idxbc"}, "Did you mean 'idxcb'"),
         (FEW, {"episodes": 3}, "does not use episodes"),
         (FEW, {"folds": 0}, "folds must be"),

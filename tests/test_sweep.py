@@ -145,7 +145,7 @@ def test_a_sweep_keeps_a_runs_weights_and_remakes_dropped_ones(tiny, tmp_path):
 
 def test_keep_weights_overrules_an_interrupted_sweeps_marks(tiny, tmp_path):
     with (
-        patch("hatedebias.experiments.engine.drop_unneeded", side_effect=KeyboardInterrupt),
+        patch("hatedebias.experiments.scheduler.drop_unneeded", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         sweep("finetune", "agc", workers=0, **tiny)

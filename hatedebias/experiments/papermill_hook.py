@@ -12,10 +12,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-# %% ../../nbs/experiments/papermill_hook.ipynb #c300e1d8
+# %% ../../nbs/experiments/papermill_hook.ipynb #e661327b
 def _is_run_notebook(path: str | None) -> bool:
     try:
-        return "from hatedebias.experiments.notebook import" in Path(path or "").read_text(encoding="utf-8")
+        text = file.read_text(encoding="utf-8") if (file := Path(path or "")).is_file() else ""
+        return "from hatedebias.experiments.notebook import" in text
     except (OSError, ValueError):
         return False
 
@@ -53,10 +54,14 @@ def _install() -> None:
     click.Command.invoke = invoke  # type: ignore[method-assign,assignment]
 
 
+def _input_notebook() -> str | None:
+    return next((word for word in sys.argv[1:] if word.endswith(".ipynb")), None)
+
+
 def __getattr__(name: str) -> Any:
-    "The entry point. It is papermill's usual engine; loading it from papermill's command installs the wrapper."
+    "The entry point. It is papermill's usual engine; loading it for a run notebook installs the wrapper."
     if name != "engine":
         raise AttributeError(name)
-    if Path(sys.argv[0]).stem in ("papermill", "-m"):
+    if Path(sys.argv[0]).stem in ("papermill", "-m") and _is_run_notebook(_input_notebook()):
         _install()
     return sys.modules["papermill.engines"].NBClientEngine

@@ -8,22 +8,21 @@ __all__ = ['RATES', 'SUMS', 'session_figures', 'Scores', 'Comparison', 'Study', 
 # %% ../../nbs/experiments/study.ipynb #0560510d
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
-from ..store.runs import data_label, percent
 
 from ..data.lexicon import Lexicon
 from ..data.sessions import Sessions
+from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
 from ..evaluation.hatecheck import hatecheck_summary
-from ..support.files import atomic, write_json
-from ..support.text import guard_formula
+from ..store.runs import data_label
+from ..support.document import Document, Note, Table, percent
+from ..support.result import Result
 
 # %% ../../nbs/experiments/study.ipynb #ff2cd52b
 def session_figures(label: np.ndarray, score: np.ndarray, matches: Any, min_support: int) -> dict[str, Any]:
@@ -42,7 +41,8 @@ def session_figures(label: np.ndarray, score: np.ndarray, matches: Any, min_supp
 # %% ../../nbs/experiments/study.ipynb #df5739cb
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
-    """`scores` has the columns `variant`, `fold`, `part`, `row` (a position in that part's table) and `score`.
+    """`scores` has the columns `variant`, `fold`, `part`, `row` (a position in that part's table), `score` and
+    `seed`. The folds' numbers run on from one seed to the next.
 
     `variants` has a row for each: `method`, `model`, `beta`, `layer`, and the `baseline` that it is compared with.
     """
@@ -60,10 +60,12 @@ class Scores:
 
     @cached_property
     def matches(self) -> dict[str, Any]:
+        "For each part, a sparse matrix of sessions by lexicon words."
         return {part: self.lexicon.find(corpus.table["text"]) for part, corpus in self.corpora.items()}
 
     def _rows(self, part: str | None) -> pd.DataFrame:
-        return self.scores[self.scores["part"] == (part or self.part)]
+        rows = self.scores[self.scores["part"] == (part or self.part)]
+        return rows if "seed" in rows else rows.assign(seed=0)
 
     def _columns(self, rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray, Any]:
         part, places = rows["part"].iloc[0], rows["row"].to_numpy()
@@ -79,14 +81,18 @@ class Scores:
         "The figures of each variant on each fold."
         return self._figures(part, ["variant", "fold"])
 
+    def by_seed(self, part: str | None = None) -> pd.DataFrame:
+        "The figures of each variant on all of one seed's folds together."
+        return self._figures(part, ["variant", "seed"])
+
     def pooled(self, part: str | None = None) -> pd.DataFrame:
-        "The figures of each variant on all of its folds' rows together."
-        return self._figures(part, ["variant"]).reset_index().set_index("variant")
+        "The figures of each variant on all of its folds' rows together, averaged over seeds."
+        return self.by_seed(part).groupby("variant", sort=False).mean()
 
 # %% ../../nbs/experiments/study.ipynb #6e50c2ae
 class Comparison(Scores):
     def words(self, variant: str, part: str | None = None) -> pd.DataFrame:
-        "Each word's pooled rates and gaps, and its mean gaps over the folds in which it has support."
+        "Each word's pooled rates and gaps, averaged over seeds, and its mean gaps over the folds that support it."
 
         def gaps(rows: pd.DataFrame) -> pd.DataFrame:
             label, score, matches = self._columns(rows)
@@ -94,7 +100,9 @@ class Comparison(Scores):
 
         rows = self._rows(part).query("variant == @variant")
         folds = pd.concat(gaps(fold)[["fprd", "fnrd"]] for _, fold in rows.groupby("fold"))
-        return gaps(rows).join(folds.groupby("word").mean().add_suffix("_folds"))
+        first, *more = (gaps(seed) for _, seed in rows.groupby("seed", sort=False))
+        pooled = pd.concat([first, *more]).groupby("word", sort=False).mean() if more else first
+        return pooled.join(folds.groupby("word").mean().add_suffix("_folds"))
 
     def t_tests(self, part: str | None = None) -> pd.DataFrame:
         "Each variant's mean difference from its baseline, with the paired t statistic and its p-value."
@@ -120,16 +128,28 @@ def _plain(table: pd.DataFrame | pd.Series, orient: Any = "index") -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Study(Comparison):
-    "The result of `run_idxcb`. `config` is what it was told, and `cut` what each encoder's length limit cost."
+class Study(Comparison, Result):
+    """The result of `run_idxcb`.
+
+    Its methods take a `part`, which is `source` or `target`; by default the target, if there is one.
+
+    Attributes:
+        config: What it was told, with each variant's `settings`, its `form` of ID-XCB and each encoder's revision.
+        variants: Each variant's method, encoder, beta, layer and baseline.
+        scores: Every score, by variant, seed, fold, part and row.
+        cut: What each encoder's length limit cost.
+        layer_choices: With `layer="best"`, the validation figures that chose each fold's layer.
+    """
 
     config: Mapping[str, Any]
     cut: pd.DataFrame
     cases: pd.DataFrame | None = None
     layer_choices: pd.DataFrame | None = None
     show_words: bool = False
+    inputs: Sequence[Any] = ()
 
     def title(self, part: str | None = None) -> str:
+        "The corpora that were trained on and scored."
         names = [self.corpora[p].name for p in ("source", part or self.part)]
         return " → ".join(map(data_label, names))
 
@@ -144,8 +164,9 @@ class Study(Comparison):
         return pd.DataFrame(figures).T.filter(like="profanity").astype(float).rename_axis("variant")
 
     def predictions(self, variant: str | None = None) -> pd.DataFrame:
-        "One variant's score for each session that was scored, in the corpus's order."
+        "One variant's score for each session that was scored, in the corpus's order, from the first seed."
         rows = self._rows(None)
+        rows = rows[rows["seed"] == rows["seed"].iloc[0]]
         rows = rows[rows["variant"] == (variant or self.variants.index[-1])].sort_values("row")
         table = self.corpora[self.part].table.iloc[rows["row"]][["id", "label"]]
         return table.assign(score=rows["score"].to_numpy(), prediction=(rows["score"].to_numpy() >= 0.5) * 1)
@@ -180,16 +201,26 @@ class Study(Comparison):
             "config": dict(self.config),
         }
 
-    def save(self, out: str | Path) -> None:
-        "Write `metrics.json` and `predictions.csv`."
-        write_json(Path(out) / "metrics.json", self.metrics)
-        table = self.predictions()
-        ids = table["id"].astype(str).map(guard_formula, na_action="ignore")
-        with atomic(Path(out) / "predictions.csv") as partial:
-            table.assign(id=ids).to_csv(partial, index=False)
+    @property
+    def tables(self) -> dict[str, pd.DataFrame]:
+        "`pooled`, `folds`, `t_tests` and `predictions`."
+        return {
+            "pooled": self.pooled(),
+            "folds": self.by_fold(),
+            "t_tests": self.t_tests(),
+            "predictions": self.predictions(),
+        }
 
-    def __repr__(self) -> str:
-        return "\n\n".join(_summary(self, part) for part in self.corpora)
+    def files(self) -> dict[str, Any]:
+        "`metrics.json` and `predictions.csv`."
+        return {"metrics.json": self.metrics, "predictions.csv": self.predictions()}
+
+    def document(self) -> Document:
+        "Each variant's means over folds, on the source and on the target."
+        forms = [f"{name}: the {form} form of ID-XCB." for name, form in self.config.get("form", {}).items()]
+        used = [f"Encoder {model}, revision {at}." for model, at in self.config.get("revisions", {}).items()]
+        parts = (block for part in self.corpora for block in _summary(self, part))
+        return Document("", *parts, Note(" ".join(forms + used)))
 
 # %% ../../nbs/experiments/study.ipynb #7d98354b
 RATES = {"f1_macro": "Macro-F1", "fpr": "FPR", "fpr_with": "FPR, swearing", "fpr_without": "FPR, other"}
@@ -200,12 +231,13 @@ def two_places(value: float) -> str:
     return "undefined" if np.isnan(value) else f"{value:.2f}"
 
 
-def _summary(study: Study, part: str) -> str:
+def _summary(study: Study, part: str) -> tuple[str, Table]:
     folds, pooled, config = study.by_fold(part), study.pooled(part), study.config
     mean = folds.groupby("variant", sort=False).mean()
     columns = {heading: mean[name].map(percent) for name, heading in RATES.items()}
     columns |= {heading: mean[name].map(two_places) for name, heading in SUMS.items()}
-    table = pd.DataFrame(columns | {"Pooled FPED": pooled["fped"].map(two_places)}).rename_axis(None)
+    table = pd.DataFrame(columns | {"Pooled FPED": pooled["fped"].map(two_places)}).rename_axis("Method")
     rows = f"{pooled['rows'].iloc[0]:,.0f} {config['split']} rows in {config['folds']} fold(s)"
+    rows += f", {len(config['seeds'])} seeds" if len(config.get("seeds", ())) > 1 else ""
     title = f"{study.title(part)}, preset {config['preset']}: {rows}; means over folds, rates in percent"
-    return f"{title}\n{table.to_string()}"
+    return title, Table(table.reset_index())

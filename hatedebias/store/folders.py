@@ -81,7 +81,7 @@ class StageFolder:
                 f"Could not write to {self.path}: {error.strerror}. Set HATEDEBIAS_RUNS."
             ) from error
         with lock:
-            for litter in self.path.glob(".*"):  # what a killed writer left
+            for litter in self.path.glob(".*"):  # what a killed writer left, or a library under it
                 litter.unlink()
             yield
 
