@@ -10,7 +10,15 @@ from scipy import stats
 
 from hatedebias.evaluation.gaps import evaluate
 from hatedebias.evaluation.intervals import holm, permutation_test, signed_gaps, wilson
-from hatedebias.evaluation.resampling import Panel, aab_at_fpr, estimate, figures, flags_at_fpr, gaps_to_rest, wilcoxon_over_orders
+from hatedebias.evaluation.resampling import (
+    Panel,
+    aab_at_fpr,
+    estimate,
+    figures,
+    flags_at_fpr,
+    gaps_to_rest,
+    wilcoxon_over_orders,
+)
 from hatedebias.evaluation.slices import gap
 
 

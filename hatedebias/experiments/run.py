@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import torch
-from .scheduler import run_jobs
 
 from ..data.benchmark import parse_order
 from ..data.options import TableOptions
 from .cluster import Workers
 from .config import Experiment, configure
+from .scheduler import run_jobs
 from .settings import Loading, Settings
 from ..models.devices import choose_device
 from ..store.runs import Run, data_label

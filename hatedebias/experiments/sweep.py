@@ -17,7 +17,6 @@ from typing import Annotated, Any
 
 import pandas as pd
 import torch
-from .scheduler import prepare, run_jobs
 
 import hatedebias
 from ..data.options import TableOptions
@@ -25,6 +24,7 @@ from ..evaluation.slices import records
 from .cluster import WorkerCount, Workers, cores
 from .config import Experiment, new_learner, new_stage, open_given
 from .grid import Job, Node, grow, list_jobs, list_orders
+from .scheduler import prepare, run_jobs
 from .settings import Loading, Settings
 from .stages import threads
 from ..models.devices import choose_device
