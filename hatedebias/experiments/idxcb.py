@@ -8,7 +8,7 @@ __all__ = ['Variant', 'Plan', 'run_idxcb']
 # %% ../../nbs/experiments/idxcb.ipynb #8815063f
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,7 +16,6 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pandas as pd
 
-from ..data.catalog import TABLE_OPTIONS
 from ..data.lexicon import Lexicon
 from ..data.probes import load_hatecheck
 from ..data.sessions import CORPORA, Layout, Sessions
@@ -30,6 +29,7 @@ from hatedebias.experiments.folds import (
     open_corpora,
     open_lexicon,
     session_presets,
+    take_layout,
     with_strategy,
 )
 from .grid import best, list_seeds, points
@@ -40,8 +40,8 @@ from .study import Scores, Study
 from ..idxcb.constraint import form_of
 from ..models.pretrained import config_of, load_network, load_tokenizer, revision_of
 from ..support.console import say
-from ..support.errors import InputError, unknown
-from ..support.options import Count, Range, as_list, checked, coerce, settle
+from ..support.errors import InputError
+from ..support.options import Count, Range, as_list, checked, coerce
 from ..support.writer import publish
 
 # %% ../../nbs/experiments/idxcb.ipynb #cb66ff20
@@ -197,18 +197,6 @@ def _announce(corpora: Mapping[str, Sessions], config: Mapping[str, Any], cut: p
         say(f"{part.title():9}{corpus.name}: {len(corpus.table):,} sessions, {share:.1%} cut short")
 
 # %% ../../nbs/experiments/idxcb.ipynb #6f97c36b
-def _layout(settings: dict[str, Any]) -> Layout:
-    "The table's options, which are taken out of `settings`."
-    for name in sorted(settings.keys() & {"data", "order"}):  # `run` takes these
-        raise unknown("option", name, ["source", "target", "folds"])
-    layout, names = settle(Layout, settings), [option.name for option in fields(Layout)]
-    for name in [name for name in settings if name in (*names, *TABLE_OPTIONS)]:
-        del settings[name]
-        if name not in names:
-            say(f"{name} has no effect on sessions. Their options are: {', '.join(names)}.")
-    return layout
-
-
 def _profanity(wanted: bool | None, source: Sessions) -> pd.DataFrame | None:
     if not (source.name in CORPORA.keys() - {"demo", "told_br", "cold"} if wanted is None else wanted):
         return None
@@ -281,7 +269,7 @@ def run_idxcb(
     settings = {name: value for name, value in settings.items() if value is not None}
     inputs = [source, target, lexicon, settings.get("model"), settings.get("plugins")]
     layout, where, select = (
-        _layout(settings),
+        take_layout(settings),
         Workers(workers, scheduler, device),
         settings.get("layer") == "best",
     )

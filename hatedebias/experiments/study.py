@@ -20,7 +20,7 @@ from ..data.lexicon import Lexicon
 from ..data.sessions import Sessions
 from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
 from ..evaluation.hatecheck import hatecheck_summary
-from ..store.runs import data_label
+from ..store.runs import data_label, encoders_note
 from ..support.document import Document, Note, Table, percent
 from ..support.result import Result
 
@@ -218,9 +218,8 @@ class Study(Comparison, Result):
     def document(self) -> Document:
         "Each variant's means over folds, on the source and on the target."
         forms = [f"{name}: the {form} form of ID-XCB." for name, form in self.config.get("form", {}).items()]
-        used = [f"Encoder {model}, revision {at}." for model, at in self.config.get("revisions", {}).items()]
         parts = (block for part in self.corpora for block in _summary(self, part))
-        return Document("", *parts, Note(" ".join(forms + used)))
+        return Document("", *parts, Note(" ".join(forms)), encoders_note(self.config.get("revisions", {})))
 
 # %% ../../nbs/experiments/study.ipynb #7d98354b
 RATES = {"f1_macro": "Macro-F1", "fpr": "FPR", "fpr_with": "FPR, swearing", "fpr_without": "FPR, other"}

@@ -29,9 +29,9 @@ from .settings import Loading, Settings
 from .stages import threads
 from ..models.devices import choose_device
 from ..store.folders import Store
-from ..store.runs import HEADINGS, Run, data_label
+from ..store.runs import HEADINGS, Run, data_label, encoders_note, revisions
 from ..support.console import progress_bar, say
-from ..support.document import Document, Note, Table
+from ..support.document import Document, Table
 from ..support.errors import InputError, unknown
 from ..support.options import checked
 from ..support.result import Result
@@ -61,11 +61,8 @@ class Sweep(Result):
     @property
     def metrics(self) -> dict[str, Any]:
         "The rows of `tables`, and the `revisions` of the encoders."
-        revisions = {run.config["settings"]["model"]: run.config["revision"] for run in self.runs}
-        return {
-            **{name: records(table.set_index("method")) for name, table in self.tables.items()},
-            "revisions": revisions,
-        }
+        rows = {name: records(table.set_index("method")) for name, table in self.tables.items()}
+        return {**rows, "revisions": revisions(self.runs)}
 
     def document(self) -> Document:
         "The means, or the plan and its totals."
@@ -78,12 +75,7 @@ class Sweep(Result):
             total = f"To train: {stages:.0f} stages, in roughly {minutes:,.1f} minutes and {disk:,.0f} MB of disk."
             return Document("", Table(cells, keys=2), total)
         title = f"Means over orders and seeds on {data_label(self.runs[0].config['data'])}, in percent"
-        used = [
-            f"Encoder {model}, revision {at}."
-            for model, at in self.metrics["revisions"].items()
-            if at != "none"
-        ]
-        return Document("", title, Table(cells, keys=2), Note(" ".join(used)))
+        return Document("", title, Table(cells, keys=2), encoders_note(revisions(self.runs)))
 
 # %% ../../nbs/experiments/sweep.ipynb #0621fd8e
 def _means(runs: Sequence[Run]) -> pd.DataFrame:
