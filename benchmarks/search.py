@@ -1,4 +1,4 @@
-"""The same search for every built-in method at the `quick` preset, on validation rows. Prints the winners.
+"""The same search for the methods of both papers' tables and their rivals, at `quick`. Prints the winners.
 
 python -m benchmarks.search [--dry-run] [--only posts|sessions] [--factors 0.01,0.1,3] [--orders agce] [--seeds 0]
 
@@ -11,8 +11,12 @@ from typing import Any
 
 from hatedebias.experiments.search import Search, search
 
-STRATEGIES = ("finetune", "mtl", "er", "clf", "repina", "tkd", "ird", "idbr")
-DEBIASERS = ("fgm", "pgd", "atc", "cl")
+POSTS = [
+    *(f"{s}+{d}" for s in ("finetune", "mtl", "er", "clf") for d in ("fgm", "pgd", "atc", "cl")),
+    *(f"{s}+{d}" for s in ("repina", "tkd", "ird", "idbr") for d in ("atc", "cl")),
+    *("finetune", "mtl", "groupdro", "jtt", "mindiff", "fpr-gap"),
+]
+SESSIONS = ["vanilla", "fc", "de", "idxcb", "idxcb-eb", "idxcb-bf", "idxcb-ef"]
 
 
 def main() -> None:
@@ -20,7 +24,7 @@ def main() -> None:
     parser.add_argument("--dry-run", action="store_true")
     parser.add_argument("--only", choices=["posts", "sessions"])
     parser.add_argument("--source", default="toxichat")
-    for name in ("methods", "factors", "orders", "seeds", "workers"):
+    for name in ("methods", "factors", "orders", "seeds", "workers", "data", "model"):
         parser.add_argument(f"--{name}")
     given = vars(parser.parse_args())
     only, source, methods = (given.pop(name) for name in ("only", "source", "methods"))

@@ -23,6 +23,8 @@ if _typing.TYPE_CHECKING:
     from hatedebias.experiments.check import check_method as check_method
     from hatedebias.experiments.idxcb import run_idxcb as run_idxcb
     from hatedebias.experiments.run import run as run
+    from hatedebias.experiments.search import Search as Search
+    from hatedebias.experiments.search import search as search
     from hatedebias.experiments.study import Study as Study
     from hatedebias.experiments.sweep import Sweep as Sweep
     from hatedebias.experiments.sweep import sweep as sweep

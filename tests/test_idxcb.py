@@ -11,10 +11,10 @@ from hatedebias import InputError, run, stored_runs
 from hatedebias.data.conversations import demo_sessions
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.idxcb import run_idxcb
-from hatedebias.experiments.study import session_figures
-from hatedebias.experiments.in_memory import trial
 from hatedebias.experiments.folds import fold_benchmark
+from hatedebias.experiments.idxcb import run_idxcb
+from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.study import session_figures
 from hatedebias.models.classifier import Output
 from hatedebias.reports.published import published
 from hatedebias.training.loop import begin_stage
@@ -111,6 +111,33 @@ def test_the_selector_chooses_on_validation_rows_alone():
     (chosen,) = study.layer_choices.query("chosen").layer
     assert study.scores.equals(run_idxcb(FEW, layer=chosen, **settings).scores)
     assert set(run_idxcb(FEW, split="validation", **settings).predictions().id).isdisjoint(test_ids)
+
+
+def test_seeds_are_separate_studies_and_never_pooled_as_more_rows():
+    both = run_idxcb(FEW, seeds="0,1", **STUDY | {"folds": 2})
+    trained = len(stored_runs())
+    each = [run_idxcb(FEW, seed=seed, **STUDY | {"folds": 2}) for seed in (0, 1)]
+    assert len(stored_runs()) == trained == 8
+    pd.testing.assert_frame_equal(both.pooled(), (each[0].pooled() + each[1].pooled()) / 2)
+    np.testing.assert_array_equal(
+        both.by_fold().loc["idxcb"], pd.concat(s.by_fold().loc["idxcb"] for s in each)
+    )
+    assert both.predictions().equals(each[0].predictions()) and set(both.t_tests()["folds"]) == {4}
+    assert both.words("idxcb")["harmless"].tolist() == each[0].words("idxcb")["harmless"].tolist()
+    assert "2 seeds" in repr(both) and both.metrics["config"]["seeds"] == [0, 1]
+
+
+def test_lists_multiply_and_the_form_is_named():
+    study = run_idxcb(FEW, beta="0.3,1", layer="all", method="vanilla,idxcb", **STUDY)
+    names = [f"idxcb, layer {layer}, β {beta}" for layer in (1, 2) for beta in (0.3, 1.0)]
+    assert list(study.variants.index) == ["vanilla, layer 1", "vanilla, layer 2", *names]
+    assert study.config["form"] == dict.fromkeys(names, "gentle") and "gentle form" in repr(study)
+    for given, form in (
+        ({"form": "paper"}, "paper"),
+        ({"preset": "paper"}, "paper"),
+        ({"fned_weight": 2}, "custom"),
+    ):
+        assert run_idxcb(FEW, method="idxcb", **STUDY | given).config["form"] == {"idxcb": form}
 
 
 def test_the_command_pools_its_folds_and_masks_words(cli, tmp_path):

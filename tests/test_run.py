@@ -15,10 +15,11 @@ import torch
 from safetensors import SafetensorError
 
 import hatedebias
-from hatedebias import Method, Run, RunError, run, stored_runs
+from hatedebias import InputError, Method, Run, RunError, run, stored_runs
+from hatedebias.data.demo import demo_posts
 from hatedebias.experiments import stages
-from hatedebias.experiments.config import configure
 from hatedebias.experiments.in_memory import trial
+from hatedebias.models.pretrained import load_network, load_tokenizer, revision_of
 
 
 def command(*words, **flags):
@@ -148,19 +149,36 @@ def test_after_a_kill_two_runs_at_once_resume_to_the_same_bits(small, tmp_path, 
     np.testing.assert_array_equal(stored_runs()[0].scores, straight)
 
 
-def test_editing_a_method_changes_its_key_and_editing_prose_does_not(small, tmp_path):
-    def key(body):
-        (tmp_path / "mine.py").write_text(
-            f"import hatedebias\nclass Mine(hatedebias.Method, name='test-mine'):\n{body}"
-        )
-        return configure("test-mine", plugins="mine.py", **small).key
+@pytest.mark.parametrize("words", ["run --data", "idxcb --lexicon demo --source"])
+@pytest.mark.parametrize("out", ["own", "link", "own/../own"])
+def test_an_output_never_replaces_the_data(cli, small, words, out, trained):
+    Path("own").mkdir()
+    Path("link").symlink_to("own")
+    demo_posts(400).to_csv(data := Path("own/predictions.csv"), index=False)
+    before, flags = data.read_bytes(), {"model": "demo", "attributes": "age", "out": out}
+    status, _, err = cli(*words.split(), data, **flags)
+    assert (status, trained, data.read_bytes()) == (2, [], before) and "would replace the input" in err
 
-    first = key("  def losses(self, model, batch, out): return {'size': out.h.norm()}")
-    assert (
-        key("  'Prose.'\n\n  def losses(self, model, batch, out): return {'size': out.h.norm()}  # why")
-        == first
-    )
-    assert key("  def losses(self, model, batch, out): return {'size': out.h.sum()}") != first
+
+def test_a_tables_options_and_the_encoders_digest_reach_the_result(small):
+    for part in (load_network("demo"), load_tokenizer("demo")):
+        part.save_pretrained("encoder")
+    posts = demo_posts(400)
+    posts = posts.assign(label=0.2 + 0.5 * posts["label"], month=["2024-02", "2024-01"] * 200)
+    posts.to_csv("predictions.csv", index=False)
+    own = small | {"data": "predictions.csv", "attributes": "age", "label_cut": 0.5, "stage_column": "month"}
+    own |= {"model": "encoder", "revision": revision_of("encoder"), "quiet": True}
+    result = run(method="er", **own)
+    assert result.stages == [["2024-01"], ["2024-02"]]
+    assert result.metrics["revision"] == own["revision"] and own["revision"] in repr(result)
+    swept = hatedebias.sweep("er", [result.order], workers=0, **own)
+    assert swept.runs[0].folder == result.folder and swept.metrics["revisions"] == {
+        "encoder": own["revision"]
+    }
+    with pytest.raises(InputError, match="would replace the input"):
+        result.save(".")
+    with pytest.raises(InputError, match="not main"):
+        run(**own | {"revision": "main"})
 
 
 def test_light_imports():

@@ -18,6 +18,7 @@ from distributed import LocalCluster
 from hatedebias import InputError, Method, RunError, run, run_idxcb, stored_runs, sweep
 from hatedebias.data.catalog import open_data
 from hatedebias.data.conversations import demo_sessions
+from hatedebias.experiments import scheduler
 from hatedebias.experiments.cluster import cores
 from hatedebias.experiments.in_memory import trial
 
@@ -93,10 +94,43 @@ def test_an_existing_scheduler(tiny, tmp_path):
         theirs = {"preset": "paper", "precision": "bfloat16"}
         with patch("hatedebias.experiments.cluster.automatic_choices", lambda device: theirs):
             toy = {"model": "demo", "folds": 1, "workers": 2, "scheduler": cluster.scheduler_address}
-            config = run_idxcb(demo_sessions(60), method="vanilla", lexicon="demo", **toy).config
-        assert {"preset": config["preset"], "precision": config["settings"]["vanilla"]["precision"]} == theirs
+            config = run_idxcb(demo_sessions(60), method="idxcb", lexicon="demo", epochs=1, **toy).config
+        assert {"preset": config["preset"], "precision": config["settings"]["idxcb"]["precision"]} == theirs
+        assert config["form"] == {"idxcb": "gentle"}  # as on a CPU
         assert cluster.scheduler.n_tasks >= 4 and len(cluster.workers) == 1
     assert [(r.order, r.config["preset"]) for r in result.runs] == [("ag", "quick"), ("ga", "quick")]
+
+
+def test_a_sweep_says_what_it_waits_for_and_that_its_scheduler_is_lost(tiny, monkeypatch):
+    """The only worker leaves while a stage waits; the scheduler then goes too."""
+    private = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "protocol": "tcp://",
+        "processes": False,
+    }
+    said, record = [], scheduler.record_run
+    with LocalCluster(n_workers=1, threads_per_worker=1, **private) as cluster:
+
+        def after_the_first_run(*job):
+            cluster.sync(cluster.workers[0].close)
+            return record(*job)
+
+        def on_hearing(message):
+            said.append(message)
+            cluster.sync(cluster.scheduler.close)
+
+        with (
+            monkeypatch.context() as patched,
+            pytest.raises(RunError, match="Lost the Dask.*repeat") as caught,
+        ):
+            patched.setattr(scheduler, "record_run", after_the_first_run)
+            patched.setattr("hatedebias.experiments.cluster.say", on_hearing)
+            sweep("finetune", "a,g", scheduler=cluster.scheduler_address, **tiny)
+    assert len(said) == 1 and "Waiting for a worker" in said[0] and "\n" not in str(caught.value)
+    (first,) = stored_runs()
+    records = first.records()
+    assert sweep("finetune", "a,g", workers=0, **tiny).runs[0].records() == records
 
 
 def test_ctrl_c_leaves_no_worker_even_from_an_unguarded_script(small, tmp_path):
