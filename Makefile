@@ -1,55 +1,65 @@
 PYTHON ?= python3
+INSTALL ?= .venv/bin/pip install --quiet --no-compile
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 # Compiling all 18,000 installed files takes minutes, so only those that get imported are compiled, and kept.
 unexport PYTHONDONTWRITEBYTECODE
-WARM := import distributed, hatedebias.reports.single, hatedebias.repair.debias, ipykernel.kernelapp, papermill; \
+WARM := import distributed, hatedebias, ipykernel.kernelapp, papermill, seaborn; hatedebias.debias; \
 	from transformers import AutoModel, AutoTokenizer, BertModel, BertTokenizer
 # Tests run a process for each core, so each gets one thread.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false
 # The first page as Markdown, its links pointing into nbs/.
 README := .venv/bin/jupyter nbconvert --to markdown --stdout --log-level ERROR nbs/index.ipynb \
-	| sed -E 's,\]\(([a-z_/]+\.(ipynb|png))\),](nbs/\1),g'
+	| sed -E 's,\]\(([a-z_/]+\.(ipynb|png|svg))([\#)]),](nbs/\1\3,g'
 
-.PHONY: demo test setup lab export fresh lint docs bench gpu-check quarto
+.PHONY: demo test test-pages test-suite setup lab export fresh lint docs bench gpu-check quarto
 
 demo: setup  ## run.ipynb on the synthetic corpus
 	mkdir -p runs/notebooks
 	.venv/bin/papermill run.ipynb runs/notebooks/demo.ipynb -p data demo -p preset quick -p order agce
 
-test: setup  ## every notebook, then pytest
+test: test-pages test-suite  ## every notebook, then pytest
+
+test-pages: setup
 	$(ONE_THREAD) .venv/bin/nbdev-test
+
+test-suite: setup
 	$(ONE_THREAD) .venv/bin/pytest -n auto --maxprocesses 8 --dist worksteal
 
-setup: .venv/.installed  ## create .venv with the tested versions
+setup: .venv/.compiled  ## create .venv with the tested versions
 
 .venv/.installed: settings.ini constraints.txt pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv/.compiled: .venv/.installed
 	.venv/bin/python -W ignore -c "$(WARM)"
 	touch $@
 
 lab: setup
 	.venv/bin/jupyter lab
 
-export: setup  ## write hatedebias/ and README.md from nbs/; modules that no notebook exports are deleted
+export: setup  ## write hatedebias/, the reference and README.md from nbs/; modules that no notebook exports are deleted
 	.venv/bin/ruff format --quiet .
 	.venv/bin/nbdev-clean
 	find hatedebias -name '*.py' -delete
 	.venv/bin/nbdev-export
+	.venv/bin/nbdev-test 'nbs/reference*' --save --n-workers 0
+	.venv/bin/nbdev-clean
 	$(README) > README.md
 
-fresh: setup  ## fail if hatedebias/ or README.md is not what nbs/ exports
+fresh: .venv/.installed  ## fail if hatedebias/ or README.md is not what nbs/ exports
 	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R nbs pyproject.toml _quarto.yml "$$copy" \
 	&& (cd "$$copy" && nbdev-export) && diff -r -x __pycache__ -x _modidx.py -x py.typed "$$copy/hatedebias" hatedebias \
 	&& $(README) | diff - README.md \
 	|| { echo "The export is stale: run 'make export'." >&2; exit 1; }
 
-lint: setup
+lint: .venv/.installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check --quiet .
 	.venv/bin/mypy
 
-docs: setup quarto  ## build the site in _docs/
+docs: .venv/.installed quarto  ## build the site in _docs/
 	.venv/bin/nbdev-docs --n-workers 1  # more workers read the whole project again for every page
 	.venv/bin/python tests/check_links.py _docs
 

@@ -1,7 +1,7 @@
 project:
   type: website
   output-dir: _docs
-  post-render: ../.ci/offline.py  # outside nbs/, where nbdev would rename it
+  post-render: ../.ci/finish_site.py  # outside nbs/, where nbdev would rename it
 
 format:
   html:
@@ -23,121 +23,129 @@ website:
     style: docked
     collapse-level: 1
     contents:
-      - index.ipynb
+      - section: Start
+        contents:
+          - index.ipynb
+          - terms.ipynb
       - section: Guides
         contents:
+          - guides/audit_and_debias.ipynb
           - guides/first_experiment.ipynb
           - guides/compare_methods.ipynb
           - guides/add_a_method.ipynb
           - guides/own_benchmark.ipynb
           - guides/swear_word_bias.ipynb
-          - guides/audit_and_debias.ipynb
           - guides/gpus_and_clusters.ipynb
+      - section: The two papers
+        contents:
+          - section: Strategies
+            contents:
+              - strategies/baselines.ipynb
+              - strategies/clf.ipynb
+              - strategies/idbr.ipynb
+              - strategies/repina.ipynb
+              - strategies/ird.ipynb
+              - strategies/tkd.ipynb
+              - strategies/tfidf.ipynb
+              - strategies/recommended.ipynb
+          - section: Debiasers
+            contents:
+              - debiasers/cl.ipynb
+              - debiasers/adversarial.ipynb
+              - debiasers/atc.ipynb
+              - debiasers/threshold.ipynb
+              - debiasers/weights.ipynb
+              - debiasers/groupdro.ipynb
+              - debiasers/jtt.ipynb
+              - debiasers/mindiff.ipynb
+              - debiasers/fpr_gap.ipynb
+              - debiasers/anchor.ipynb
+              - debiasers/counterweight.ipynb
+          - section: ID-XCB's methods
+            contents:
+              - idxcb/vanilla.ipynb
+              - idxcb/rates.ipynb
+              - idxcb/views.ipynb
+              - idxcb/constraint.ipynb
+              - idxcb/fc.ipynb
+              - idxcb/de.ipynb
       - section: Results
         contents:
           - results/reproduction.ipynb
           - results/hatedebias.ipynb
           - results/idxcb.ipynb
-          - results/benchmark.ipynb
           - results/recommended.ipynb
+          - results/benchmark.ipynb
           - results/speed.ipynb
-      - section: Strategies
-        contents:
-          - strategies/finetune.ipynb
-          - strategies/mtl.ipynb
-          - strategies/er.ipynb
-          - strategies/clf.ipynb
-          - strategies/idbr.ipynb
-          - strategies/repina.ipynb
-          - strategies/ird.ipynb
-          - strategies/tkd.ipynb
-          - strategies/tfidf.ipynb
-          - strategies/swear_replay.ipynb
-          - strategies/recommended.ipynb
-      - section: Debiasers
-        contents:
-          - debiasers/fgm.ipynb
-          - debiasers/pgd.ipynb
-          - debiasers/atc.ipynb
-          - debiasers/cl.ipynb
-          - debiasers/threshold.ipynb
-          - debiasers/reweight.ipynb
-          - debiasers/mindiff.ipynb
-          - debiasers/fpr_gap.ipynb
-          - debiasers/anchor.ipynb
-          - debiasers/cap.ipynb
-          - debiasers/spare.ipynb
-          - debiasers/counterweight.ipynb
-      - section: ID-XCB
-        contents:
-          - idxcb/vanilla.ipynb
-          - idxcb/rates.ipynb
-          - idxcb/views.ipynb
-          - idxcb/constraint.ipynb
-          - idxcb/fc.ipynb
-          - idxcb/de.ipynb
       - section: Reference
         contents:
           - reference.ipynb
-          - api.ipynb
-          - cli.ipynb
-          - commands/run.ipynb
-          - commands/sweep.ipynb
-          - commands/report.ipynb
-          - commands/check_data.ipynb
-          - commands/idxcb.ipynb
-          - commands/audit.ipynb
-          - commands/debias.ipynb
-          - commands/predict.ipynb
-          - commands/export.ipynb
-          - commands/common.ipynb
+          - reference/commands.ipynb
+          - reference/api.ipynb
           - ethics.ipynb
           - contributing.ipynb
-      - section: How it works
+      - section: Internals
         contents:
+          - section: Support
+            contents:
+              - support/errors.ipynb
+              - support/options.ipynb
+              - support/declarations.ipynb
+              - support/files.ipynb
+              - support/writer.ipynb
+              - support/code.ipynb
+              - support/console.ipynb
+              - support/text.ipynb
+              - support/blocks.ipynb
+              - support/document.ipynb
+              - support/markup.ipynb
+              - support/webpage.ipynb
+              - support/result.ipynb
           - section: Data
             contents:
+              - data/formats.ipynb
+              - data/tables.ipynb
+              - data/columns.ipynb
+              - data/classes.ipynb
+              - data/labels.ipynb
+              - data/options.ipynb
               - data/benchmark.ipynb
               - data/sources.ipynb
               - data/release.ipynb
-              - data/release.ipynb
               - data/demo.ipynb
-              - data/columns.ipynb
-              - data/formats.ipynb
-              - data/tables.ipynb
-              - data/flags.ipynb
               - data/own.ipynb
               - data/catalog.ipynb
               - data/lexicon.ipynb
+              - data/identity.ipynb
+              - data/dialect.ipynb
               - data/probes.ipynb
-              - data/conversations.ipynb
               - data/conversations.ipynb
               - data/sessions.ipynb
               - data/folds.ipynb
           - section: Evaluation
             contents:
-              - evaluation/gaps.ipynb
+              - evaluation/slices.ipynb
               - evaluation/gaps.ipynb
               - evaluation/intervals.ipynb
+              - evaluation/paired.ipynb
               - evaluation/resampling.ipynb
-              - evaluation/resampling.ipynb
-              - evaluation/calibration.ipynb
+              - evaluation/verdicts.ipynb
               - evaluation/ranking.ipynb
               - evaluation/breakdown.ipynb
               - evaluation/hatecheck.ipynb
-              - auditing/check_data.ipynb
+              - evaluation/calibration.ipynb
           - section: Models
             contents:
               - models/devices.ipynb
               - models/pretrained.ipynb
               - models/tokens.ipynb
               - models/fast.ipynb
-              - models/tokens.ipynb
               - models/encoder.ipynb
               - models/classifier.ipynb
               - models/labels.ipynb
-              - shipping/plain_model.ipynb
+              - models/margin.ipynb
               - models/scorer.ipynb
+              - models/serving.ipynb
           - section: Training
             contents:
               - training/rows.ipynb
@@ -148,30 +156,29 @@ website:
               - training/perturb.ipynb
               - training/standalone.ipynb
               - training/words.ipynb
+          - section: The store
+            contents:
+              - store/folders.ipynb
+              - store/runs.ipynb
           - section: Experiments
             contents:
               - experiments/settings.ipynb
               - experiments/registry.ipynb
-              - store/keys.ipynb
               - experiments/config.ipynb
-              - store/folders.ipynb
-              - store/runs.ipynb
               - experiments/stages.ipynb
               - experiments/run.ipynb
-              - experiments/notebook.ipynb
-              - experiments/papermill_hook.ipynb
-              - experiments/in_memory.ipynb
-              - experiments/loss_terms.ipynb
-              - experiments/check.ipynb
               - experiments/grid.ipynb
-              - experiments/tree.ipynb
-              - experiments/cluster.ipynb
-              - experiments/engine.ipynb
-              - experiments/estimate.ipynb
+              - experiments/scheduler.ipynb
               - experiments/sweep.ipynb
-              - experiments/variants.ipynb
+              - experiments/search.ipynb
               - experiments/study.ipynb
               - experiments/idxcb.ipynb
+              - experiments/in_memory.ipynb
+              - experiments/check.ipynb
+              - experiments/notebook.ipynb
+              - experiments/papermill_hook.ipynb
+              - experiments/cluster.ipynb
+              - experiments/folds.ipynb
           - section: Reports
             contents:
               - reports/published.ipynb
@@ -182,33 +189,45 @@ website:
               - reports/measures.ipynb
               - reports/tables.ipynb
               - reports/comparison.ipynb
-              - reports/formats.ipynb
+              - reports/printing.ipynb
               - reports/charts.ipynb
               - reports/document.ipynb
               - reports/report.ipynb
-              - auditing/page.ipynb
-              - auditing/page.ipynb
-              - reports/session_charts.ipynb
               - reports/sessions.ipynb
-          - section: Workflows
+              - reports/session_charts.ipynb
+              - reports/formats.ipynb
+          - section: Auditing
             contents:
               - auditing/inputs.ipynb
+              - auditing/text_slices.ipynb
+              - auditing/found.ipynb
+              - auditing/harm.ipynb
               - auditing/measures.ipynb
+              - auditing/probes.ipynb
+              - auditing/gate.ipynb
+              - auditing/page.ipynb
               - auditing/audit.ipynb
-              - repair/state.ipynb
-              - repair/counterweight.ipynb
-              - repair/training.ipynb
-              - repair/judging.ipynb
-              - shipping/card.ipynb
-              - repair/debias.ipynb
+              - auditing/check_data.ipynb
+              - auditing/classifiers.ipynb
+              - auditing/details.ipynb
+              - auditing/next_step.ipynb
+              - auditing/summary.ipynb
+          - section: Shipping
+            contents:
               - shipping/table_files.ipynb
               - shipping/predict.ipynb
+              - shipping/plain_model.ipynb
+              - shipping/onnx_graph.ipynb
+              - shipping/int8.ipynb
+              - shipping/onnx_folder.ipynb
+              - shipping/card.ipynb
               - shipping/export.ipynb
-              - auditing/check_data.ipynb
-          - section: Support
+          - section: Repair
             contents:
-              - support/errors.ipynb
-              - support/options.ipynb
-              - support/files.ipynb
-              - support/text.ipynb
-              - support/console.ipynb
+              - repair/state.ipynb
+              - repair/training.ipynb
+              - repair/judging.ipynb
+              - repair/debias.ipynb
+              - repair/counterweight.ipynb
+          - api.ipynb
+          - cli.ipynb

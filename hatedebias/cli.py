@@ -96,6 +96,7 @@ COMMANDS = {
     "export": Command("export", {"run": "RUN_OR_MODEL", "out": "DIR"}, _exported, figures=None),
     "run": Command("run", show=_trained),
     "sweep": Command("sweep", figures=None),
+    "search": Command("search"),
     "report": Command(
         "report",
         figures=None,

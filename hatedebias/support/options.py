@@ -82,7 +82,8 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 # %% ../../nbs/support/options.ipynb #60d23cf1
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def _check(name: str, value: object, hint: Any) -> Any:
