@@ -1,6 +1,7 @@
 """Rows a second for training (CLF with CL) and scoring: the product against `benchmarks.baseline`.
 
 Each contender lives in a process of its own, so that its peak memory is its own, and they take turns.
+The last case, `serving`, is `benchmarks.scoring`.
 
     python -m benchmarks.speed [--cases tiny-tweets,base-tweets] [--rounds 3] [--data demo]
 """
@@ -22,6 +23,7 @@ import pandas as pd
 import torch
 from transformers.utils import logging
 
+from benchmarks import scoring
 from benchmarks.baseline import Plain, clf_cl_steps
 from hatedebias.data.benchmark import Benchmark
 from hatedebias.data.catalog import open_data
@@ -63,13 +65,11 @@ def operations(lengths: np.ndarray, config: Any, whole_layers: int) -> float:
 
 
 def _data(case: Case, name: str) -> Benchmark:
-    """Two subsets. A long text is 12 to 36 tweets in a row, so that about half reach 512 tokens."""
+    """Two subsets, of tweets or of long posts."""
     data, rng = open_data(name), np.random.default_rng(0)
     rows = data.train.sample(2 * max(case.rows, case.scored), replace=name == "demo", random_state=0)
     if case.max_length > 32:
-        rows["text"] = [
-            " ".join(data.train["text"].sample(n, random_state=rng)) for n in rng.integers(12, 37, len(rows))
-        ]
+        rows["text"] = scoring.joined(data.train["text"], len(rows), rng)
     rows["attribute"] = ["gender"] * case.rows + ["age"] * (len(rows) - case.rows)
     rows["group"] = [data.groups[attribute][rng.integers(2)] for attribute in rows["attribute"]]
     return replace(data, train=rows.reset_index(drop=True))
@@ -189,16 +189,20 @@ def measure(name: str, rounds: int, data: str) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", default=",".join(CASES))
+    parser.add_argument("--cases", default=",".join([*CASES, "serving"]))
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--data", default="hatedebias")
     options = parser.parse_args()
     multiprocessing.set_forkserver_preload(["benchmarks.baseline", "transformers.models.bert.modeling_bert"])
     print(f"{choose_device()}, {torch.get_num_threads()} threads, torch {torch.__version__}", flush=True)
+    names = options.cases.split(",")
     results = [
-        row for name in options.cases.split(",") for row in measure(name, options.rounds, options.data)
+        row for name in names if name != "serving" for row in measure(name, options.rounds, options.data)
     ]
-    print(pd.DataFrame(results).to_string(index=False, float_format="%.2f"))
+    if results:
+        print(pd.DataFrame(results).to_string(index=False, float_format="%.2f"), end="\n\n", flush=True)
+    if "serving" in names:
+        scoring.show(scoring.measure(scoring.MODEL, "NEGATIVE", options.data, options.rounds, None))
 
 
 if __name__ == "__main__":

@@ -44,10 +44,15 @@ def _predicted(done: dict[str, Any], options: Options) -> None:
 
 
 def _exported(folder: Path, options: Options) -> None:
-    loads = (
-        "loads with plain Transformers" if (folder / "config.json").is_file() else "needs hatedebias to load"
-    )
-    print(f"Wrote {folder}. It {loads}; its card is README.md.")
+    from hatedebias.shipping.export import export_outcome
+
+    print(*export_outcome(folder)[0], sep="\n")
+
+
+def _export_passed(folder: Path) -> bool:
+    from hatedebias.shipping.export import export_outcome
+
+    return export_outcome(folder)[1]
 
 # %% ../nbs/cli.ipynb #910e3a4b
 def _after_audit(result: Any, options: Options) -> Iterator[str]:
@@ -87,13 +92,16 @@ class Command(NamedTuple):
     figures: Callable[[Any], object] | None = lambda result: result.metrics
     call: Callable[[Callable[..., Any], Options], Any] = lambda function, options: function(**options)
     after: Callable[[Any, Options], Iterator[str] | list[str]] = lambda result, options: []
+    passed: Callable[[Any], bool] = lambda result: getattr(result, "passed", True)
 
 
 COMMANDS = {
     "audit": Command("audit", {"data": "FILE"}, after=_after_audit),
     "debias": Command("debias", {"data": "FILE"}, lambda done, _: print(f"Wrote {done.model}\n\n{done}")),
     "predict": Command("predict", {"data": "FILE"}, _predicted, figures=None),
-    "export": Command("export", {"run": "RUN_OR_MODEL", "out": "DIR"}, _exported, figures=None),
+    "export": Command(
+        "export", {"run": "RUN_OR_MODEL", "out": "DIR"}, _exported, figures=None, passed=_export_passed
+    ),
     "run": Command("run", show=_trained),
     "sweep": Command("sweep", figures=None),
     "search": Command("search"),
@@ -216,7 +224,7 @@ def _execute(command: Command, options: Options) -> int:
         sys.stdout.flush()
     for line in command.after(result, options | {"json": bool(figures)}):
         print(line, file=sys.stderr)
-    return 0 if getattr(result, "passed", True) else 1
+    return 0 if command.passed(result) else 1
 
 # %% ../nbs/cli.ipynb #0cbce777
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,8 +1,11 @@
-"""Scoring, predict, export and debias, on small models that are made here."""
+"""predict and export, on small models that are made here."""
 
 import json
+import os
 import re
-import shutil
+import signal
+import subprocess
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -11,62 +14,27 @@ import openpyxl
 import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load_file
-from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification, pipeline
+from tiny_models import KINDS, TEXTS, make, piped
+from transformers import AutoModel, pipeline
 
-from hatedebias import InputError, run
+from hatedebias import InputError, debias, export, load, predict, run
 from hatedebias.data.catalog import open_data
 from hatedebias.data.demo import demo_posts
 from hatedebias.data.tables import read_table
-from hatedebias.models.pretrained import load_tokenizer, revision_of
+from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
-from hatedebias.repair.debias import debias
-from hatedebias.shipping.export import export
-from hatedebias.shipping.predict import predict
+from hatedebias.shipping.int8 import int8_columns
 
-SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 40}
-WIDE = {"intermediate_size": 64}
-ARCHITECTURES = {
-    "bert": WIDE,
-    "roberta": WIDE,
-    "distilbert": {"hidden_dim": 64},
-    "electra": WIDE | {"embedding_size": 32},
-    "gpt2": {"bos_token_id": 2, "eos_token_id": 3},
-    "xlnet": {"d_model": 32, "n_head": 2, "d_head": 16, "d_inner": 64, "bos_token_id": 2, "eos_token_id": 3},
-}
-KINDS = {
-    "softmax": {"id2label": {0: "toxic", 1: "non-toxic"}},
-    "three": {"id2label": {0: "hate", 1: "offensive", 2: "neither"}},
-    "single": {"id2label": {0: "toxicity"}},
-    "multi": {"id2label": {0: "insult", 1: "threat"}, "problem_type": "multi_label_classification"},
-}
-TEXTS = [*demo_posts(12, seed=5).text, "", "NA", "soggy turnip " * 60]
 QUICK = {"device": "cpu", "quiet": True, "epochs": 1}
 
 
-def make(folder, architecture="bert", kind="softmax", auto=AutoModelForSequenceClassification, side="right"):
-    tokenizer = load_tokenizer.__wrapped__("demo")
-    tokenizer.model_max_length, tokenizer.padding_side = 38, side
-    tokenizer.init_kwargs["padding_side"] = side
-    options = SIZES | ARCHITECTURES[architecture] | KINDS[kind] | {"initializer_range": 0.2}
-    if architecture == "xlnet":  # its positions are relative
-        del options["max_position_embeddings"]
-    torch.manual_seed(0)
-    network = auto.from_config(
-        AutoConfig.for_model(architecture, vocab_size=len(tokenizer), pad_token_id=0, **options)
-    )
-    network.save_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    return str(folder)
+def snippet(folder):
+    return re.search(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.S)[1]
 
 
-def piped(folder, texts=TEXTS):
-    """Scores as a user of plain Transformers would get them, one text at a time."""
-    classify = pipeline("text-classification", str(folder), device="cpu", top_k=None, truncation=True)
-    combine = max if classify.model.config.problem_type == "multi_label_classification" else sum
-    harmless = ("non-toxic", "neither", "harmless")
-    return np.array(
-        [combine(r["score"] for r in row if r["label"] not in harmless) for row in classify(texts)]
+def python(code, *words, **options):
+    return subprocess.run(
+        [sys.executable, "-c", code, *map(str, words)], capture_output=True, text=True, **options
     )
 
 
@@ -82,12 +50,12 @@ def deployed(tmp_path_factory):
     return export(result, folder / "shipped")
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["softmax", "three", "single", "multi"])
 @pytest.mark.parametrize("architecture", ["bert", "roberta", "distilbert"])
 def test_scores_are_the_pipelines_before_and_after_moving_the_threshold(architecture, kind):
     scorer = load_scorer(make("model", architecture, kind), device="cpu")
-    scores = scorer.score(TEXTS)
-    assert scores.std() > 1e-3 and scorer.truncated == 1 / len(TEXTS)
+    scores = (resident := load("model")).score(TEXTS)
+    assert scores.std() > 1e-3 and resident.truncated == 1 / len(TEXTS)
     np.testing.assert_allclose(scores, piped("model"), atol=1e-5)
     scorer.offset += 0.7
     scorer.save(Path("moved"))
@@ -103,116 +71,11 @@ def test_a_decoder_is_scored_on_its_last_token(architecture, side):
 
 
 @pytest.mark.parametrize(
-    "architecture, kind, layers",
-    [("bert", "multi", None), ("roberta", "single", 1), ("distilbert", "three", 1), ("xlnet", "softmax", 1)],
-)
-def test_debias_keeps_the_architecture_and_the_pipeline_agrees(architecture, kind, layers):
-    side = "left" if architecture == "xlnet" else "right"
-    model, posts = make("theirs", architecture, kind, side=side), demo_posts(500, seed=3)
-    untouched = revision_of(model)
-    result = debias(posts, model, "out", attribute="age", train_layers=layers, **QUICK)
-    assert revision_of(model) == untouched
-    old, new = (json.loads(Path(m, "config.json").read_text()) for m in (model, result.model))
-    assert all(old.get(key) == new.get(key) for key in ("architectures", "id2label", "problem_type"))
-    old, new = (load_file(Path(m, "model.safetensors")) for m in (model, result.model))
-    changed = [name for name in old if not torch.equal(old[name], new[name])]
-    assert old.keys() == new.keys() and any(re.search("classifier|logits_proj", name) for name in changed)
-    assert any("layer.0" in name for name in changed) == (layers is None)
-    held = pd.read_parquet("out/replay.parquet").query("part == 'held out'")
-    flagged = piped(result.model, held.text.tolist()) >= 0.5
-    after = result.metrics["attributes"]["age"]["after"]
-    assert (flagged[held.label == 0].mean(), flagged[held.label == 1].mean()) == pytest.approx(
-        (after["fpr"], after["recall"])
-    )
-
-
-@pytest.mark.parametrize("limit", [0.05, 5])
-def test_a_limit_that_looks_like_points_is_questioned(limit, cli):
-    status, _, said = cli("debias", "absent.csv", model="absent", attribute="age", out="out", max_gap=limit)
-    assert status != 0 and ("Five points is 0.05" in said) == (limit == 5)
-
-
-def test_a_second_call_protects_the_first_attribute_without_its_file(deployed, cli):
-    options = {"lr": 3e-3, "epochs": 1, "device": "cpu", "tolerance": 0.1}
-    demo_posts(4000, seed=11).drop(columns="gender").to_csv("june.csv", index=False)
-    status, _, said = cli("debias", "june.csv", model=deployed, attribute="age", out="june", **options)
-    assert status == 0 and "all layers" in said and "users' posts" in said
-    Path("june.csv").unlink()
-    shutil.move("june", "archive")
-    july = demo_posts(4000, seed=12).drop(columns="age")
-    july.to_csv("july.csv", index=False)
-    _, out, _ = cli(
-        "debias", "july.csv", "--json", model="archive/model", attribute="gender", out="july", **options
-    )
-    age, gender = json.loads(out)["attributes"].values()
-    first = json.loads(Path("archive/metrics.json").read_text())["attributes"]["age"]
-    assert age["before"] == first["after"]
-    assert gender["after"]["gap"] < 0.6 * gender["before"]["gap"]
-
-    # The age gap is judged on many new rows: on the 561 harmless held-out ones its standard error is 3 points.
-    fresh = demo_posts(16000, seed=14).query("label == 0")
-    forgetful = debias(july, "archive/model", "control", attribute="gender", forget=True, lr=3e-3, **QUICK)
-    original, kept, lost = (
-        np.ptp(pd.Series(load_scorer(model).score(fresh.text) >= 0.5).groupby(fresh.age.to_numpy()).mean())
-        for model in (deployed, "july/model", forgetful.model)
-    )
-    assert kept < 0.5 * original
-    assert kept < lost - 0.02 and "No longer protected" in str(forgetful)
-
-    shipped = b"".join(file.read_bytes() for file in Path("july/model").iterdir())
-    assert not any(text.encode() in shipped for text in july.text[:200])
-    card = Path("july/model/README.md").read_text()
-    assert f"{100 * age['after']['gap']:.2f}" in card and "## Limits" in card and str(Path.cwd()) not in card
-
-
-def test_a_fail_writes_the_model_and_exits_1(deployed, cli):
-    posts = demo_posts(600, seed=3).replace({"age": {"older": "<script>|\x1b[2J"}})
-    posts.to_csv("posts.csv", index=False)
-    status, out, _ = cli("debias", "posts.csv", model=deployed, attribute="age", out="out", lr=1e-9, epochs=1)
-    card = Path("out/model/README.md").read_text()
-    assert status == 1 and "FAIL" in out and "FAIL" in card
-    assert "<script>" not in card and "\x1b" not in out + card
-    assert len(piped("out/model", TEXTS[:2])) == 2
-
-
-def test_a_lexicon_is_debiased_and_remembered(deployed):
-    first = debias(demo_posts(3000, seed=4), deployed, "words", lexicon="demo", lr=3e-3, **QUICK)
-    ((name, found),) = first.metrics["attributes"].items()
-    assert found["after"]["gap"] < 0.75 * found["before"]["gap"]
-    assert first.metrics["words"]["fped"] < first.metrics["words_before"]["fped"]
-    second = debias(demo_posts(400, seed=5), first.model, "age", attribute="age", **QUICK)
-    assert list(second.metrics["attributes"]) == [name, "age"]
-
-
-def test_debias_refuses_what_would_lose_something(deployed):
-    posts = demo_posts(400, seed=3)
-    model = debias(posts, deployed, "june", attribute="age", **QUICK).model
-    before = revision_of(str(model))
-    Path("link").symlink_to("june")
-
-    def refused(match, model=model, out="july", data=posts, **options):
-        with pytest.raises(InputError, match=match):
-            debias(data, model, out, **{"attribute": "gender", **QUICK, **options})
-
-    for out in ("june", "june/model", "june/model/inner", "link"):
-        refused("would change the input", out=out, overwrite=True)
-    refused("--overwrite", model=deployed, out="june")
-    refused("The model itself is", model="june")
-    refused("either --attribute", lexicon="demo")
-    refused("Too few rows", data=posts[:20])
-    refused("Did you mean 'gender'", attribute="gendr")
-    refused("--forget", model=shutil.copytree(model, "elsewhere/model"))
-    state = Path("june/state.json")
-    state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 99}))
-    refused("newer hatedebias")
-    assert revision_of(str(model)) == before and not Path("july/model").exists()
-    debias(posts, deployed, "june", attribute="age", overwrite=True, **QUICK)
-    assert revision_of(str(model)) == before and json.loads(state.read_text())["format"] == 1
-
-
-@pytest.mark.parametrize(
     "method, architecture, stock",
-    [("finetune", a, True) for a in ("roberta", "distilbert", "electra")]
+    [
+        ("finetune", a, True)
+        for a in ("roberta", "xlm-roberta", "distilbert", "electra", "modernbert", "deberta-v2")
+    ]
     + [("clf", "bert", False), ("vanilla", "bert", False)],
 )
 def test_an_exported_run_gives_its_stored_scores(method, architecture, stock, small, cli):
@@ -222,10 +85,8 @@ def test_an_exported_run_gives_its_stored_scores(method, architecture, stock, sm
     result = run("a", method, **small | {"model": encoder, "data": data}, quiet=True)
     status, out, _ = cli("export", result.folder.name, "shipped")
     texts, card = data.held_out["test"].text.tolist(), Path("shipped/README.md").read_text()
-    assert status == 0 and ("plain Transformers" in out) == stock != (
-        "needs the `hatedebias` package" in card
-    )
-    np.testing.assert_allclose(load_scorer("shipped").score(texts), result.scores[-1], atol=1e-4)
+    assert status == 0 and ("plain Transformers" in out) == stock != ("needs the hatedebias package" in card)
+    np.testing.assert_allclose(load("shipped").score(texts), result.scores[-1], atol=1e-4)
     if stock:
         np.testing.assert_allclose(piped("shipped", texts), result.scores[-1], atol=1e-4)
     elif method == "clf":
@@ -243,7 +104,7 @@ def test_export_retrains_dropped_weights_and_overwrites_nothing(small, cli):
     status, _, said = cli("export", "results", "shipped")
     assert status == 0 and "Training them again" in said
     texts = open_data("demo").held_out["test"].text
-    np.testing.assert_allclose(load_scorer("shipped").score(texts), result.scores[-1], atol=1e-4)
+    np.testing.assert_allclose(load("shipped").score(texts), result.scores[-1], atol=1e-4)
     assert "not empty" in cli("export", result.folder, "shipped")[2]
     assert result.folder.name in cli("export", "nothing", "other")[2]
 
@@ -251,7 +112,7 @@ def test_export_retrains_dropped_weights_and_overwrites_nothing(small, cli):
 def test_export_retrains_a_run_that_unset_its_methods_default(small):
     result = run("a", "recommended", **small, train_layers="none", quiet=True)
     next(Path("runs").rglob("weights.safetensors")).unlink()
-    scores = load_scorer(export(result, "shipped")).score(open_data("demo").held_out["test"].text)
+    scores = load(export(result, "shipped")).score(open_data("demo").held_out["test"].text)
     np.testing.assert_allclose(scores, result.scores[-1], atol=1e-4)
 
 
@@ -261,13 +122,14 @@ def test_predict_keeps_rows_order_and_columns(suffix, deployed):
     table.loc[:3, "text"] = ["=HYPERLINK(1)", 'two\nlines, "quoted"', "None", ""]
     table.rename(columns={"text": " Text"}).to_csv("posts.csv", index=False, sep=";")
     done = predict("posts.csv", deployed, f"out.{suffix}", quiet=True)
-    written, scores = read_table(f"out.{suffix}"), load_scorer(deployed).score(table.text)
+    written, scores = read_table(f"out.{suffix}"), load(deployed).score(table.text)
     if suffix in ("csv", "tsv"):
         table.loc[0, "text"] = "'=HYPERLINK(1)"
     assert list(written) == ["age", " Text", "id", "score", "prediction"]
     assert written.iloc[:, :3].to_numpy().tolist() == table.to_numpy().tolist()
     np.testing.assert_allclose(written.score.astype(float), scores, atol=1e-6)
     assert (written.prediction == "1").tolist() == (scores >= 0.5).tolist() and done["rows"] == 2100
+    assert (done["revision"], done["model_positive"]) == (revision_of(str(deployed)), ["abusive"])
     if suffix == "xlsx":
         assert openpyxl.load_workbook("out.xlsx").active["B2"].data_type == "s"
 
@@ -289,7 +151,7 @@ def test_predict_loses_nothing_on_bad_input(deployed, cli):
     Path("alias.csv").hardlink_to("posts.csv")
     Path("old.csv").write_text("kept")
     for out, prefix, cause in [
-        ("alias.csv", "x", "input file"),
+        ("alias.csv", "x", "replace the input"),
         ("old.csv", "", "--prefix"),
         ("old.csv", "x", "Line 2102"),
         ("out.pdf", "x", ".parquet"),
@@ -311,3 +173,155 @@ def test_predict_memory_does_not_grow_with_the_file(deployed):
             tracemalloc.stop()
 
     assert peak(13_000) < 1.3 * peak(4200)
+
+
+@pytest.mark.parametrize("kind", ["three", "jigsaw"])
+def test_a_folder_is_exported_with_a_snippet_that_agrees(kind):
+    source = make("model", kind=kind)
+    Path(source, "README.md").write_text("FAIL, said its own card")
+    folder = export(source, "shipped", model_positive="0")
+    scorer, record = load(folder), json.loads((folder / "export.json").read_text())
+    assert scorer.positive == [scorer.labels[0]] and record["revision"] == revision_of(source)
+    assert (
+        "FAIL" in (folder / "SOURCE.md").read_text() and "not checked" in (folder / "README.md").read_text()
+    )
+    exec(snippet(folder).replace("THIS_FOLDER", "shipped"), found := {})
+    theirs = next(x["score"] for x in found["labels"] if x["label"] == scorer.positive[0])
+    assert scorer.score("an example post") == pytest.approx([theirs], abs=1e-5)
+    assert found["flagged"] == (theirs >= 0.5)
+
+
+@pytest.mark.parametrize(
+    "architecture, kind",
+    [
+        *(("bert", kind) for kind in KINDS),
+        ("roberta", "softmax"),
+        ("distilbert", "three"),
+        ("gpt2", "softmax"),
+        ("electra", "multi"),
+    ],
+)
+def test_onnx_gives_its_sources_scores(architecture, kind):
+    texts, source = [*TEXTS, "a [PAD] plan"], make("model", architecture, kind)
+    expected = load(source).score(texts)
+    int8 = architecture == "gpt2"  # tracing is slow, so one trace serves for int8 too
+    scorer = load(export(source, "shipped", format="onnx", int8=int8))
+    np.testing.assert_allclose(scorer.score(texts), expected, atol=0.05 if int8 else 1e-5)
+    assert (b"MatMulIntegerToFloat" in Path("shipped/model.onnx").read_bytes()) == int8
+    assert scorer.truncated == 1 / len(texts) and scorer.score([]).shape == (0,)
+    exec(snippet("shipped").replace('"."', '"shipped"'), found := {})
+    np.testing.assert_allclose([*map(found["score"], texts)], scorer.score(texts), atol=1e-5)
+    if not int8:
+        batch = found["tokenizer"].encode_batch(texts)
+        padded = {"input_ids": [t.ids for t in batch], "attention_mask": [t.attention_mask for t in batch]}
+        np.testing.assert_allclose(found["session"].run(["score"], padded)[0], expected, atol=1e-5)
+
+
+def test_a_head_of_our_own_goes_to_onnx(small):
+    result = run("a", "clf", **small, quiet=True)
+    scores = load(export(result, "shipped", format="onnx")).score(open_data("demo").held_out["test"].text)
+    np.testing.assert_allclose(scores, result.scores[-1], atol=1e-4)
+    assert not list(Path("shipped").glob(".*"))
+
+
+def test_int8_cannot_saturate_sixteen_bits():
+    weight = np.random.default_rng(0).standard_t(3, (65, 400)).astype(np.float32)
+    weight[:, 0], weight[:, 1] = 1, 0
+    whole, scale = int8_columns(weight)
+    pairs = np.pad(whole.astype(int), [(0, 1), (0, 0)]).reshape(-1, 2, 400)
+    assert 255 * max(pairs.clip(0).sum(1).max(), -pairs.clip(None, 0).sum(1).min()) <= 32767
+    assert (np.abs(whole * scale - weight) <= 0.501 * scale).all()
+
+
+def test_int8_is_checked_and_serves_without_torch(deployed, cli):
+    (posts := demo_posts(600, seed=8)).to_csv("posts.csv", index=False)
+    status, out, _ = cli("export", deployed, "small", "--int8", format="onnx", check="posts.csv")
+    check, card = (
+        json.loads(Path("small/export.json").read_text())["check"],
+        Path("small/README.md").read_text(),
+    )
+    scorer = load("small", threads=2)
+    assert status == 0 and check["passed"] and "PASS" in out and "PASS" in card and "does not vary" in card
+    assert check["changed"] == (scorer.flag(posts.text) != load(deployed).flag(posts.text)).mean() <= 0.02
+    assert 0 < check["largest_change"] < 0.05 and not any(text in card for text in posts.text)
+    np.testing.assert_allclose(
+        scorer.score(posts.text)[:40], [scorer.score(t)[0] for t in posts.text[:40]], atol=1e-6
+    )
+    block = "import sys; sys.modules.update(dict.fromkeys({}))\n".format
+    alone = python(block(["torch", "transformers", "hatedebias", "onnx"]) + snippet("small"), cwd="small")
+    assert alone.stdout.strip() == str(scorer.flag("an example post")[0]), alone.stderr
+    served = python(
+        "import sys, hatedebias as h; h.load('small').flag('a'); h.predict('posts.csv', 'small', 'out.csv')\n"
+        "print(h.audit('posts.csv', model='small').metrics['revision'], {'torch', 'transformers'} & {*sys.modules})"
+    )
+    assert served.stdout.split() == [scorer.revision, "set()"], served.stderr
+
+
+def test_a_check_without_labels_has_no_gate_and_a_failed_one_exits_1(deployed, cli, monkeypatch):
+    posts = demo_posts(600, seed=8)
+    (
+        posts.to_csv("posts.csv", index=False),
+        posts[["text"]].rename(columns={"text": "body"}).to_csv("bare.csv", index=False),
+    )
+    monkeypatch.setattr(
+        "hatedebias.shipping.int8.int8_columns", lambda w: (0 * int8_columns(w)[0], int8_columns(w)[1])
+    )
+    status, out, _ = cli("export", deployed, "bare", "--int8", format="onnx", check="bare.csv", text="body")
+    assert status == 0 and "no labels" in out and "over 2%" in out
+    status, out, _ = cli("export", deployed, "ruined", "--int8", format="onnx", check="posts.csv")
+    assert status == 1 and "FAIL" in out and "FAIL" in Path("ruined/README.md").read_text()
+
+
+def test_export_and_onnx_refuse_with_the_cause(deployed, cli, monkeypatch):
+    onnx = export(deployed, "onnx", format="onnx")
+    demo_posts(50).to_csv("posts.csv", index=False)
+    for source, words, cause in [
+        (deployed, ["--int8"], "--format onnx"),
+        (deployed, ["--formt", "onnx"], "Unknown setting"),
+        (deployed, ["--check", "posts.csv", "--label", "truth"], "truth"),
+        (deployed, ["--check", "absent.csv"], "absent.csv"),
+        (onnx, [], "is an ONNX export"),
+    ]:
+        status, _, said = cli("export", source, "out", *words)
+        assert status == 2 and cause in said and not Path("out").exists()
+    assert load(onnx, "1").positive == ["abusive"] and load(onnx, max_length=5).max_length == 5
+    for options in ({"model_positive": "harmless"}, {"max_length": 9999}, {"precision": "bfloat16"}):
+        with pytest.raises(InputError):
+            load(onnx, **options)
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    for work in (lambda: load(onnx), lambda: export(deployed, "out", format="onnx")):
+        with pytest.raises(InputError, match=r"hatedebias\[onnx\]"):
+            work()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="limits the size of files")
+def test_a_full_disk_is_one_line_and_a_kill_leaves_nothing_after_a_rerun(deployed, cli):
+    import resource
+
+    onnx = export(deployed, "onnx", format="onnx")
+    demo_posts(2100).to_csv("posts.csv", index=False)
+    Path("out").mkdir()
+    commands = [
+        ["export", deployed, "out/model", "--quiet", "--format", form] for form in ("transformers", "onnx")
+    ]
+    commands += [
+        ["predict", "posts.csv", "--quiet", "--model", onnx, "--out", f"out/x.{s}"]
+        for s in ("xlsx", "csv", "parquet")
+    ]
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+    try:
+        outcomes = [cli(*words) for words in commands]
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    for status, _, said in outcomes:
+        assert status == 1 and "Could not write" in said and said.count("\n") == 1
+    assert not list(Path("out").iterdir())
+    killed = python(
+        "import os, sys, hatedebias as h; score = h.TextScorer.score\n"
+        "h.TextScorer.score = lambda s, t: score(s, t) if not s._seen else os.kill(os.getpid(), 9)\n"
+        "h.predict('posts.csv', 'onnx', 'out/x.xlsx')"
+    )
+    assert killed.returncode == -signal.SIGKILL and list(Path("out").rglob("openpyxl*"))
+    predict("posts.csv", onnx, "out/x.xlsx")
+    assert list(Path("out").iterdir()) == [Path("out/x.xlsx")]

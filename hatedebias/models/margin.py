@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .labels import positive_labels
+from .labels import output_kind, positive_labels
 
 # %% ../../nbs/models/margin.ipynb #0e66230f
 class Verdict(nn.Module):
@@ -22,8 +22,7 @@ class Verdict(nn.Module):
     def __init__(self, config: Any, positive: Any = None) -> None:
         super().__init__()
         self.labels = [str(config.id2label[i]) for i in range(config.num_labels)]
-        apart = config.problem_type == "multi_label_classification" or len(self.labels) == 1
-        self.kind = "regression" if config.problem_type == "regression" else "sigmoid" if apart else "softmax"
+        self.kind = output_kind(self.labels, config.problem_type)
         self.slope = 4.0 if self.kind == "regression" else 1.0
         if positive is None:  # a debiased model remembers what it was told
             positive = getattr(config, "hatedebias", {}).get("positive")

@@ -8,6 +8,7 @@ __all__ = ['DEMO_SIZES', 'revision_of', 'config_of', 'quietly', 'loading', 'load
 
 # %% ../../nbs/models/pretrained.ipynb #d1b8af6c
 import json
+import re
 import string
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -131,6 +132,12 @@ def load_tokenizer(model: str, revision: str | None = None) -> Any:
     return _demo_tokenizer() if model == "demo" else _cache_first(read, model, revision)
 
 # %% ../../nbs/models/pretrained.ipynb #77e17ad6
+def _is_layer(network: Any, key: str) -> bool:
+    "Whether `network` has the weight `key`, but for its layer's number."
+    first = re.sub(r"\.\d+\.", ".0.", key, count=1)
+    return first != key and any(first.endswith(name) for name, _ in network.base_model.named_parameters())
+
+
 def load_network(model: str, revision: str | None = None, classifier: bool = False) -> Any:
     "A fresh copy of the encoder, or of the whole `classifier`, in float32."
     from transformers import AutoModel, AutoModelForSequenceClassification
@@ -139,6 +146,7 @@ def load_network(model: str, revision: str | None = None, classifier: bool = Fal
         return _demo_network()
     kind = AutoModelForSequenceClassification if classifier else AutoModel
     asked = {"dtype": "float32", "output_loading_info": True, "ignore_mismatched_sizes": True}
+    asked["use_kernels"] = False  # they are code, fetched from the Hub
     network, info = _cache_first(
         lambda at, **more: kind.from_pretrained(at, **asked, **more), model, revision
     )
@@ -146,6 +154,10 @@ def load_network(model: str, revision: str | None = None, classifier: bool = Fal
         raise InputError(
             f"The weights of {model!r} do not fit its config.json: {name} has the shape {tuple(stored)}, "
             f"where the configuration asks for {tuple(wanted)}."
+        )
+    for name in sorted(key for key in info["unexpected_keys"] if classifier and _is_layer(network, key)):
+        raise InputError(
+            f"The weights of {model!r} do not fit its config.json, which has no place for {name}."
         )
     missing = sorted(key for key in info["missing_keys"] if classifier or "pooler" not in key)
     if missing and classifier:

@@ -23,7 +23,7 @@ from ..support.errors import InputError
 from ..support.files import write_json
 
 # %% ../../nbs/shipping/onnx_folder.ipynb #a695258a
-def _write_tokenizer(scorer: Scorer, folder: Path) -> None:
+def _write_tokenizer(scorer: Scorer, folder: Path, int8: bool) -> None:
     source, length = scorer.encoder.tokenizer, scorer.encoder.spec.max_length
     if not source.is_fast:
         raise InputError(
@@ -37,7 +37,7 @@ def _write_tokenizer(scorer: Scorer, folder: Path) -> None:
     if scorer.encoder.network.config.model_type in PADS and source.pad_token is not None:
         tokenizer.enable_padding(pad_id=source.pad_token_id, pad_token=source.pad_token)
     tokenizer.save(str(folder / "tokenizer.json"))
-    about = {"format": SERVING_FORMAT, "threshold": 0.5, "max_length": length}
+    about = {"format": SERVING_FORMAT, "threshold": 0.5, "max_length": length, "int8": int8}
     about |= {"labels": scorer.verdict.labels, "positive": scorer.verdict.positive}
     about |= {"unknown": source.unk_token_id, "empty": scorer.tokenize([""]).flat().tolist()}
     write_json(folder / "serving.json", about)
@@ -54,7 +54,7 @@ def _write_graph(model: Any, folder: Path) -> None:
 def write_onnx(scorer: Scorer, folder: Path, int8: bool) -> float:
     "Write `scorer` to `folder`. Returns the most that a probe's score differs between a batch and alone."
     probes = [*demo_posts(24).text, "", "Ünïcode, 文字 and 🙂", "a long post " * 100]
-    _write_tokenizer(scorer, folder)
+    _write_tokenizer(scorer, folder, int8)
     _write_graph(model := onnx_graph(scorer), folder)
     kind = scorer.encoder.network.config.model_type
     refusal = InputError(

@@ -8,6 +8,8 @@ __all__ = ['RUNTIME_ONLY', 'ACTIVATIONS', 'Nodes', 'onnx_graph']
 # %% ../../nbs/shipping/onnx_graph.ipynb #f3ee0fb8
 import logging
 import warnings
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -28,8 +30,9 @@ RUNTIME_ONLY = ("FusedMatMul", "MatMulIntegerToFloat", "MultiHeadAttention")
 class Nodes:
     "Appends to `graph`, an `onnx_ir.Graph`."
 
-    def __init__(self, graph: Any) -> None:
+    def __init__(self, graph: Any, numbers: Iterator[int] | None = None) -> None:
         self.graph, self.ir = graph, onnx_extra("onnx_ir")
+        self.numbers = numbers or count(1000 * len(graph))  # for names that no earlier node has
         graph.opset_imports["com.microsoft"] = 1
 
     def value(self, given: Any) -> Any:
@@ -37,15 +40,17 @@ class Nodes:
             return given
         array = np.asarray(given.detach() if isinstance(given, Tensor) else given, order="C")
         tensor = self.ir.tensor(array.astype(np.float32) if array.dtype == np.float64 else array)
-        constant = self.ir.Value(
-            name=f"constant_{len(self.graph.initializers)}_{len(self.graph)}", const_value=tensor
-        )
+        constant = self.ir.Value(name=f"constant_{next(self.numbers)}", const_value=tensor)
         self.graph.register_initializer(constant)
         return constant
 
     def __call__(self, op: str, *inputs: Any, **attributes: Any) -> Any:
         domain = "com.microsoft" if op in RUNTIME_ONLY else ""
-        self.graph.append(node := self.ir.node(op, [*map(self.value, inputs)], attributes, domain=domain))
+        node = self.ir.node(
+            op, [*map(self.value, inputs)], attributes, domain=domain, name=f"{op}_{next(self.numbers)}"
+        )
+        node.outputs[0].name = node.name
+        self.graph.append(node)
         return node.outputs[0]
 
 # %% ../../nbs/shipping/onnx_graph.ipynb #2b7d2548
@@ -70,14 +75,22 @@ def _embed(g: Nodes, network: Any, ids: Any) -> Any:
     placed = g("Gather", table.position_embeddings.weight + table.token_type_embeddings.weight[0], position)
     return _norm(g, g("Add", g("Gather", table.word_embeddings.weight, ids), placed), table.LayerNorm)
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #56a0937f
+# %% ../../nbs/shipping/onnx_graph.ipynb #d9576529
 def _attend(g: Nodes, attention: Any, x: Any, shape: Any, mask: Any) -> Any:
     parts = (attention.query, attention.key, attention.value)
     qkv = [g("Reshape", g("MatMul", x, part.weight.T), shape) for part in parts]
-    bias, real = torch.cat([part.bias for part in parts]), g("Cast", mask, to=g.ir.DataType.INT32)
-    return g("MultiHeadAttention", *qkv, bias, real, num_heads=attention.num_attention_heads)
+    bias, real = g.value(torch.cat([part.bias for part in parts])), g("Cast", mask, to=g.ir.DataType.INT32)
 
+    def branch(*padding: Any) -> Any:
+        inner = Nodes(g.ir.Graph([], [], nodes=[], name="attention"), g.numbers)
+        context = inner("MultiHeadAttention", *qkv, bias, *padding, num_heads=attention.num_attention_heads)
+        inner.graph.outputs.append(context)
+        return inner.graph
 
+    unpadded = g("Cast", g("ReduceMin", real, keepdims=0), to=g.ir.DataType.BOOL)
+    return g("If", unpadded, then_branch=branch(), else_branch=branch(real))
+
+# %% ../../nbs/shipping/onnx_graph.ipynb #56a0937f
 def _attend_from_first(g: Nodes, attention: Any, first: Any, states: Any, mask: Any) -> Any:
     heads, size = attention.num_attention_heads, attention.attention_head_size
     keys, values = (part.weight.view(heads, size, -1) for part in (attention.key, attention.value))

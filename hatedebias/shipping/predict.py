@@ -6,36 +6,46 @@
 __all__ = ['predict']
 
 # %% ../../nbs/shipping/predict.ipynb #a5e34357
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from .table_files import WRITERS
 from tqdm import tqdm
 
-from ..data.columns import column, has_column, printable
+from ..data.columns import column, has_column
 from ..data.formats import cell_text
 from ..data.tables import read_chunks
-from ..models.scorer import load_scorer
+from ..models.serving import TextScorer, load
+from .table_files import WRITERS
 from ..support.console import say
 from ..support.errors import InputError
-from ..support.files import atomic
+from ..support.options import Count, checked
+from ..support.writer import publish_file
+
+# %% ../../nbs/shipping/predict.ipynb #8f2e518c
+def _scored(
+    chunks: Iterable[pd.DataFrame],
+    scorer: TextScorer,
+    text: str,
+    added: list[str],
+    counts: dict[str, int],
+    quiet: bool,
+) -> Iterator[pd.DataFrame]:
+    "Each chunk with the `added` columns. `counts` keeps up with the rows and those flagged."
+    with tqdm(unit=" rows", disable=quiet, delay=5, mininterval=5) as bar:
+        for chunk in chunks:
+            score = scorer.score(map(cell_text, column(chunk, text).tolist()))
+            flagged = (score >= scorer.threshold).astype(np.int64)
+            counts.update(rows=counts["rows"] + len(chunk), flagged=counts["flagged"] + int(flagged.sum()))
+            bar.update(len(chunk))
+            short = score.astype(str).astype(float)  # float32's own digits, and no more
+            yield chunk.assign(**dict(zip(added, (short, flagged))))
 
 # %% ../../nbs/shipping/predict.ipynb #7e22002a
-def _destination(data: Any, out: str | Path) -> Path:
-    path = Path(out).expanduser()
-    if path.suffix.lower() not in WRITERS or path.is_dir():
-        raise InputError(f"out must be a file that ends in one of {', '.join(WRITERS)}, and {out} is not.")
-    source = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
-    if source and source.exists() and path.exists() and path.samefile(source):
-        raise InputError(f"{out} is the input file. Give another name with --out.")
-    return path
-
-# %% ../../nbs/shipping/predict.ipynb #a3662724
+@checked
 def predict(
     data: Any,
     model: str | Path,
@@ -43,33 +53,63 @@ def predict(
     *,
     text: str = "text",
     model_positive: Any = None,
+    revision: str | None = None,
     prefix: str = "",
     verbatim: bool = False,
     encoding: str | None = None,
-    max_length: int | None = None,
+    max_length: Count | None = None,
     device: str = "auto",
+    precision: Literal["float32", "bfloat16"] = "float32",
     quiet: bool = False,
 ) -> dict[str, Any]:
-    "Write `data` to `out` with two more columns. Returns `rows`, `flagged` and the share `truncated`."
-    path, added = _destination(data, out), (f"{prefix}score", f"{prefix}prediction")
-    first = next(chunks := read_chunks(data, [text], encoding=encoding, size=2048, typed=True))
-    if taken := [name for name in added if has_column(first, name)]:
-        raise InputError(
-            f"There is a column {taken[0]!r} already. Name the new ones apart, as in --prefix new_."
+    """Add a score and a decision to every row of a file.
+
+    Args:
+        data: A CSV, TSV, xlsx, JSON Lines or Parquet file. In Python, also a DataFrame or a Dataset.
+        model: A classifier's folder, its name on the Hub, or an ONNX export.
+        out: A .csv, .tsv, .xlsx, .jsonl or .parquet file for the rows, with `score` and `prediction` added.
+        text: The column of posts.
+        model_positive: The model's labels that mean abuse, by name or number. Without it, their names decide.
+        revision: A branch, tag or commit on the Hub. Without it, the cached one, or else `main`.
+        prefix: Put before the names of the two new columns.
+        verbatim: In CSV and TSV, do not guard cells that look like formulas.
+        encoding: The file's encoding, such as `cp1252`. Without it, UTF-8.
+        max_length: The tokens read of each post. Without it, the model's limit.
+        device: auto, cpu, cuda, cuda:N or mps.
+        precision: bfloat16 is faster on hardware that has it, and moves scores slightly.
+        quiet: Show no progress.
+
+    Returns:
+        `rows`, `flagged`, the share `truncated`, and the model's `revision` and `model_positive` labels.
+
+    Example:
+        done = hatedebias.predict("posts.csv", "july/model", "scored.parquet")
+    """
+    if (write := WRITERS.get(Path(out).suffix.lower())) is None:
+        raise InputError(f"out must be a file that ends in one of {', '.join(WRITERS)}, and {out} is not.")
+    added, counts = [f"{prefix}score", f"{prefix}prediction"], {"rows": 0, "flagged": 0}
+    with publish_file(out, [data, model]) as path:
+        first = next(chunks := read_chunks(data, [text], encoding=encoding, size=2048, typed=True))
+        if taken := [name for name in added if has_column(first, name)]:
+            raise InputError(
+                f"There is a column {taken[0]!r} already. Name the new ones apart, as in --prefix new_."
+            )
+        scorer = load(
+            model,
+            model_positive,
+            revision=revision,
+            max_length=max_length,
+            device=device,
+            precision=precision,
         )
-    scorer, flagged = load_scorer(model, model_positive, device, max_length), 0
-    if not quiet:
-        say(f"Abuse is the model's label {printable(', '.join(scorer.verdict.positive), 200)}.")
-
-    def scored(bar: Any) -> Iterator[pd.DataFrame]:
-        nonlocal flagged
-        for chunk in chain([first], chunks):
-            score = scorer.score(map(cell_text, column(chunk, text).tolist()))
-            flagged += int((score >= 0.5).sum())
-            bar.update(len(chunk))
-            short = score.astype(str).astype(float)  # float32's own digits, and no more
-            yield chunk.assign(**dict(zip(added, (short, (score >= 0.5).astype(np.int64)))))
-
-    with atomic(path) as partial, tqdm(unit=" rows", disable=quiet, delay=5, mininterval=5) as bar:
-        WRITERS[path.suffix.lower()](partial, scored(bar), verbatim)
-    return {"rows": scorer.scored, "flagged": flagged, "truncated": scorer.truncated}
+        if not quiet:
+            say(str(scorer))
+        write(path, _scored(chain([first], chunks), scorer, text, added, counts, quiet), verbatim)
+    for warning in scorer.warnings:
+        say(f"Warning: {warning}")
+    return {
+        **counts,
+        "truncated": scorer.truncated,
+        "revision": scorer.revision,
+        "model_positive": scorer.positive,
+    }

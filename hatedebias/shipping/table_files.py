@@ -9,10 +9,13 @@ __all__ = ['Chunks', 'WRITERS']
 import csv
 import json
 import re
+import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas as pd
 
@@ -51,30 +54,35 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})|(?=.{3,16}\Z)-?(0|[1-9][0-9]*)\.(?
 _UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def _workbook(path: Path, chunks: Chunks, verbatim: bool) -> None:
-    from openpyxl import Workbook
+def _cell(sheet: Any, value: Any, number: int) -> Any:
     from openpyxl.cell import WriteOnlyCell
 
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet("predictions")
+    text = _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", cell_text(value))
+    if len(text) > 32_767 or number >= 1_048_576:
+        raise InputError(f"Data row {number:,} is past a workbook's limits. Write a .csv or .parquet file.")
+    if not text or isinstance(value, float) or _NUMBER.fullmatch(text):
+        return float(text) if text else None
+    written = WriteOnlyCell(sheet, text)
+    written.data_type = "s"
+    return written
 
-    def cell(value: Any, number: int) -> Any:
-        text = _UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", cell_text(value))
-        if len(text) > 32_767 or number >= 1_048_576:
-            raise InputError(
-                f"Data row {number:,} is past a workbook's limits. Write a .csv or .parquet file."
-            )
-        if not text or isinstance(value, float) or _NUMBER.fullmatch(text):
-            return float(text) if text else None
-        written = WriteOnlyCell(sheet, text)
-        written.data_type = "s"
-        return written
+# %% ../../nbs/shipping/table_files.ipynb #c0327d7c
+def _workbook(path: Path, chunks: Chunks, verbatim: bool) -> None:
+    from openpyxl import Workbook
+    from openpyxl.writer.excel import ExcelWriter
 
+    sheet, rows = (book := Workbook(write_only=True)).create_sheet("predictions"), iter(_rows(chunks))
+    header = [_cell(sheet, name, 0) for name in next(rows)]
+    usual, tempfile.tempdir = tempfile.tempdir, str(path.parent.absolute())
     try:
-        for number, row in enumerate(_rows(chunks)):
-            sheet.append([cell(value, number) for value in row])
+        sheet.append(header)
     finally:
-        book.save(path)  # also closes the sheet's own temporary file
+        tempfile.tempdir = usual
+    with closing(sheet):
+        for number, row in enumerate(rows, 1):
+            sheet.append([_cell(sheet, value, number) for value in row])
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        ExcelWriter(book, archive).save()
 
 # %% ../../nbs/shipping/table_files.ipynb #b5dd99d5
 def _distinct(names: list[str]) -> list[str]:
