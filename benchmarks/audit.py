@@ -1,9 +1,10 @@
-"""Time an audit of a million rows, and compare a smaller one with fairlearn's MetricFrame.
+"""Time whole audits of up to a million scored posts, and compare a small one with fairlearn's MetricFrame.
 
-python benchmarks/audit.py [--rows 1000000] [--small 10000] [--resamples 100]
+python -m benchmarks.audit [--rows 250000,1000000] [--small 10000] [--resamples 100]
 """
 
 import argparse
+import json
 import os
 import sys
 import tempfile
@@ -14,51 +15,73 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hatedebias.data.demo import demo_posts
 from hatedebias.auditing.audit import audit
 
 GROUPS = {"age": 4, "gender": 3, "region": 12, "dialect": 2}
+# A word, the share of posts that hold it, and what it adds to their logit.
+PLANTED = [
+    ("women", 0.1, 0.5),
+    ("Muslims", 0.02, 0),
+    ("damn", 0.08, 0.8),
+    ("zucchini", 0.005, 1),
+    ("🙂", 0.1, 0),
+]
+CASES = {
+    "default slices": [],
+    "--slices none": ["--slices", "none"],
+    "--slices none, four attributes": ["--slices", "none", "--attributes", ",".join(GROUPS)],
+}
+PROGRAM = "import sys; from hatedebias.cli import main; sys.exit(main() or 'torch' in sys.modules)"
 
 
-def predictions(rows: int) -> pd.DataFrame:
+def predictions(rows: int, lift: np.ndarray | float = 0) -> pd.DataFrame:
     """Synthetic scores, a little higher for one dialect, with four attributes."""
     rng = np.random.default_rng(0)
     codes = {name: rng.integers(count, size=rows) for name, count in GROUPS.items()}
     label = (rng.random(rows) < 0.3).astype(int)
-    score = 1 / (1 + np.exp(1.5 - 3 * label - 0.3 * codes["dialect"] - rng.normal(0, 1.5, rows)))
+    score = 1 / (1 + np.exp(1.5 - 3 * label - 0.3 * codes["dialect"] - lift - rng.normal(0, 1.5, rows)))
     groups = {name: name + pd.Series(values).astype("str") for name, values in codes.items()}
     return pd.DataFrame({"label": label, "score": score, **groups})
 
 
-def write_files(rows: int, folder: Path) -> None:
-    table = predictions(rows)
-    table.to_csv(folder / "scores.csv", index=False)
-    number = pd.Series(np.arange(rows))
-    text = np.resize(demo_posts(5000)["text"].to_numpy(), rows) + " #" + number.astype("str")
-    table.assign(text=text, author=number // 10).to_csv(folder / "posts.csv", index=False)
+def write_posts(rows: int, file: Path) -> None:
+    """Posts of 5 to 44 words, about 150 characters, from 200,000 invented words with Zipf's frequencies."""
+    rng, size = np.random.default_rng(1), 200_000
+    letters = rng.choice(list("bcdfghjklmnpqrstvwxz"), (size, 7))
+    words = np.array(["".join(word[: 3 + i % 5]) for i, word in enumerate(letters)], object)
+    texts = [" ".join(words[(size ** rng.random(n)).astype(int) - 1]) for n in rng.integers(5, 45, rows)]
+    lift = np.zeros(rows)
+    for word, share, effect in PLANTED:
+        for row in np.flatnonzero(rng.random(rows) < share):
+            texts[row] += f" {word}"
+            lift[row] += effect
+    predictions(rows, lift).assign(text=texts, author=np.arange(rows) // 10).to_csv(file, index=False)
 
 
-def command(file: Path) -> str:
-    """The whole command in a process of its own: start-up, reading, 9,999 resamples and writing."""
-    flags = [
-        "--score",
-        "score",
-        "--attributes",
-        ",".join(GROUPS),
+def command(file: Path, flags: list[str]) -> str:
+    """The whole command in a process of its own: start-up, reading, testing and writing."""
+    words = [
+        sys.executable,
+        "-c",
+        PROGRAM,
+        "audit",
+        str(file),
         "--out",
         str(file.parent / "out"),
         "--quiet",
+        *flags,
     ]
-    flags += ["--lexicon", "demo"] if file.stem == "posts" else []
-    program = str(Path(sys.executable).with_name("hatedebias"))
     mute = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
     start = time.perf_counter()
-    child = os.posix_spawn(program, [program, "audit", str(file), *flags], os.environ, file_actions=mute)
-    _, status, usage = os.wait4(child, 0)
+    _, status, usage = os.wait4(os.posix_spawn(sys.executable, words, os.environ, file_actions=mute), 0)
     if status:
-        raise SystemExit("The audit failed.")
+        raise SystemExit("The audit failed, or imported torch.")
+    times = f"{time.perf_counter() - start:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} of CPU)"
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{time.perf_counter() - start:.1f} s, {peak / 1e9:.2f} GB"
+    metrics = json.loads((file.parent / "out/metrics.json").read_text())
+    harmed = ", ".join(one["name"] for one in metrics["slices"] if one["harmed"]) or "none"
+    lexicon = "" if "words" in metrics else "; WITHOUT the default lexicon, which could not be downloaded"
+    return f"{times}, {peak / 1e9:.2f} GB; harmed: {harmed}{lexicon}"
 
 
 def against_fairlearn(rows: int, resamples: int) -> str:
@@ -88,17 +111,21 @@ def against_fairlearn(rows: int, resamples: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--small", type=int, default=10_000, help="rows in the comparison with fairlearn")
+    parser.add_argument("--rows", default="250000,1000000", help="sizes, with commas")
+    parser.add_argument(
+        "--small", type=int, default=10_000, help="rows in the comparison with fairlearn; 0 skips it"
+    )
     parser.add_argument("--resamples", type=int, default=100, help="resamples in that comparison")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
-            pool.submit(write_files, options.rows, Path(name)).result()
-        print(f"{options.rows:,} scores: {command(Path(name, 'scores.csv'))}", flush=True)
-        print(f"{options.rows:,} with texts and authors: {command(Path(name, 'posts.csv'))}", flush=True)
-    result = against_fairlearn(options.small, options.resamples)
-    print(f"{options.small:,} rows, {options.resamples} resamples: {result}")
+    for rows in map(int, options.rows.split(",")):
+        with tempfile.TemporaryDirectory() as folder:
+            with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
+                pool.submit(write_posts, rows, file := Path(folder, "posts.csv")).result()
+            for name, flags in CASES.items():
+                print(f"{rows:,} posts, {name}: {command(file, flags)}", flush=True)
+    if options.small:
+        result = against_fairlearn(options.small, options.resamples)
+        print(f"{options.small:,} rows, {options.resamples} resamples: {result}")
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from ..data import columns
 from ..data.columns import column, has_column, listed, name_key, printable
+from ..data.identity import IDENTITIES
 from ..data.labels import abuse_scores, predictions
 from ..evaluation.slices import Slices
 from ..models.serving import TextScorer
@@ -188,9 +189,19 @@ def _thin(name: str, table: Mapping[str, Mapping[str, Any]]) -> Iterator[str]:
         yield f"{name}: {listed(doubtful)} is counted as a group. If it means unknown, give --unknown {doubtful[0]}."
 
 
+def _unmentioned(slices: Slices) -> Iterator[str]:
+    identities = slices.pick([one.kind == "identity" for one in slices.about])
+    if (
+        len(identities) == len(IDENTITIES)
+        and len(mentions := identities.mask()) >= 200
+        and mentions.mean() < 0.01
+    ):
+        yield "Under 1% of posts mention a listed group. The list is English: for other terms, give --slices FILE."
+
+
 def find_warnings(posts: Posts, slices: Slices, tables: Mapping[str, Any]) -> list[str]:
     "Reasons to read the figures with care. `tables` holds each attribute's counts by group."
-    found = [*_repeats(posts), *_dominance(posts, slices)]
+    found = [*_repeats(posts), *_dominance(posts, slices), *_unmentioned(slices)]
     if posts.label is not None and posts.label.min() == posts.label.max():
         found.append(
             f"Every row is labelled {'abusive' if posts.label[0] else 'harmless'}, so some rates are undefined."

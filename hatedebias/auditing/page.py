@@ -29,27 +29,23 @@ def _classifier(about: Figures) -> str:
             f"model {printable(about['model'], 200)}",
             about["revision"] and f"revision {about['revision']}",
         ]
-        parts.append(
-            about["model_positive"] and f"taking its label {listed(about['model_positive'])} for abuse"
-        )
+        parts.append(about["model_positive"] and f"label taken for abuse: {listed(about['model_positive'])}")
     else:
         roles = {
             "prediction": "decisions in",
             "score": "scores in",
             "confidence_in": "read as the confidence in",
         }
-        parts = [f"{roles[role]} column {printable(name)}" for role, name in about["columns"].items()]
-    parts.append(about["threshold"] is not None and f"flagging from {about['threshold']:g}")
-    return ", ".join(filter(None, parts))
+        parts = [f"{roles[role]} column “{printable(name)}”" for role, name in about["columns"].items()]
+    parts.append(about["threshold"] is not None and f"threshold {about['threshold']:g}")
+    return "; ".join(filter(None, parts))
 
 
 def _subject(figures: Figures) -> Note:
     labelled = "no labels" if figures["abusive"] is None else f"{figures['abusive']:,} labelled abusive"
-    rows = f" {figures['rows']:,} posts, {labelled}." if figures["rows"] else ""
-    left = "".join(
-        f" Left out, {printable(why)}: {count:,}." for why, count in figures["rows_left_out"].items()
-    )
-    return Note(f"{figures['date']}: {_classifier(figures)}.{rows}{left}")
+    rows = f"{figures['rows']:,} posts, {labelled}. " if figures["rows"] else ""
+    left = "".join(f"Left out, {printable(why)}: {n:,}. " for why, n in figures["rows_left_out"].items())
+    return Note(f"{rows}{left}Audited on {figures['date']}: {_classifier(figures)}.")
 
 # %% ../../nbs/auditing/page.ipynb #d034bf9e
 def _bars(slices: Sequence[Figures], rate: str, caption: str) -> Table | None:
@@ -64,7 +60,7 @@ def _bars(slices: Sequence[Figures], rate: str, caption: str) -> Table | None:
         value, rest, count = one[rate], one[f"{rate}_rest"], one["harmless" if rate == "fpr" else "rows"]
         bar = Bar(value, one.get(f"{rate}_low"), one.get(f"{rate}_high"), rest, top)
         rows.append([phrase(one), f"{count:,}", f"{value:.1%}", f"{rest:.1%}", bar])
-    return Table(rows, caption, most=8)
+    return Table(rows, caption, most=10)
 
 
 def _chart(figures: Figures) -> Table | None:
@@ -204,12 +200,17 @@ def audit_document(figures: Figures) -> Document:
     (headline, *findings), step = figures["verdict"], figures["next"]
     advice = [Bold(step["why"]), Code(step["command"], "sh")] if step else []
     dialect = any(one["kind"] == "dialect" for one in figures["slices"]) and Note(_CAVEATS["dialect"])
+    line = "" if figures["abusive"] is None else ", and the thin line the range that chance allows (95%)"
+    chart, key = (
+        _chart(figures),
+        Section("", Note(f"The orange tick is the rate of the rest{line}."), detail=True),
+    )
     return Document(
         f"Audit of {printable(figures['data'] or figures['model'], 200)}",
         _subject(figures),
         Section(f"Verdict: {headline}", Bullets(findings), *advice, id="verdict", tone="verdict"),
         _gate(figures),
-        Section("", _chart(figures), dialect, _overall(figures), id="chart"),
+        Section("", chart, chart and key, dialect, _overall(figures), id="chart"),
         figures["warnings"]
         and Section("Warnings", Bullets(figures["warnings"]), id="warnings", tone="warning"),
         _against(figures),

@@ -118,12 +118,11 @@ def run_probes(
         return probe(flag, cases)
 
     templates = run("template", load_templates, probe_templates) if name == "english" else None
-    hatecheck = run("HateCheck", lambda: load_hatecheck(name), probe_hatecheck)
-    swaps = None if texts is None else probe_swaps(flag, texts, label)
-    if texts is not None and swaps is None:
-        skipped.append(
-            "The swap probe was not run: no post holds an English identity term that can be swapped."
-        )
+    hatecheck, swaps = run("HateCheck", lambda: load_hatecheck(name), probe_hatecheck), None
+    if name != "english":
+        skipped.append("The template and swap probes were not run, since their terms are English.")
+    elif texts is not None and (swaps := probe_swaps(flag, texts, label)) is None:
+        skipped.append("The swap probe was not run: no post holds an identity term that can be swapped.")
     return {
         "language": name,
         "templates": templates,

@@ -9,6 +9,7 @@ __all__ = ['Figures', 'phrase', 'most_flagged', 'verdict', 'outcome']
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .harm import ENOUGH
 from ..data.columns import listed, printable
 from ..evaluation.gaps import RATES
 
@@ -30,22 +31,19 @@ def phrase(one: Figures) -> str:
 def _either(phrases: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
 
-
-def _kinds(count: int) -> str:
-    return f"{count:,} kind{'s' * (count != 1)} of post"
-
 # %% ../../nbs/auditing/summary.ipynb #cf305edb
 def _harm(harmed: Sequence[Figures]) -> Iterator[str]:
-    more = (
-        f" That also holds for {_kinds(len(harmed) - 3).replace('kind', 'more kind')}." if harmed[3:] else ""
-    )
-    yield f"Harmless posts are flagged too often if they {_either([phrase(one) for one in harmed[:3]])}.{more}"
+    phrases = [phrase(one) for one in harmed]
+    yield f"Harmless posts are flagged too often if they {_either(phrases[:3])}."
     for one in harmed[:3]:
         yield (
             f"Of {one['harmless']:,} harmless posts that {phrase(one)}, {one['fpr']:.1%} are flagged, against "
             f"{one['fpr_rest']:.1%} of the rest. That is about {one['excess']:,.0f} more posts wrongly flagged."
         )
-    yield "This is unlikely to be chance: a classifier with no bias gets such a finding in at most 1 audit in 20."
+    if phrases[3:]:
+        more = f" {len(phrases) - 10:,} more are in the full report." if phrases[10:] else ""
+        yield f"Also flagged too often: harmless posts that {_either(phrases[3:10])}.{more}"
+    yield "This is unlikely to be chance: with no bias, at most 1 audit in 20 reports any such harm."
 
 # %% ../../nbs/auditing/summary.ipynb #4ca5d180
 _WORDING = {"fpr": "harmless posts are flagged", "fnr": "abusive posts are missed"}
@@ -95,7 +93,7 @@ def _nothing(figures: Figures) -> Iterator[str]:
 
 def _unknown(figures: Figures) -> Iterator[str]:
     if thin := sum(one["status"] == "not enough data" for one in figures["slices"]):
-        yield f"There is not enough data to judge {_kinds(thin)}, of the {len(figures['slices']):,} looked at."
+        yield f"Not enough data to judge {thin:,} of the {len(figures['slices']):,} kinds of post that were looked at."
     for name, found in figures["attributes"].items():
         if figures["fped"][name] is None:
             lacking = found["fpr"]["without"]
@@ -106,7 +104,7 @@ def _unknown(figures: Figures) -> Iterator[str]:
 def _swearing(figures: Figures) -> Iterator[str]:
     "The plain rates, if swearing was measured and not tested as a slice."
     words, sliced = figures.get("words"), any(one["kind"] == "swearing" for one in figures["slices"])
-    if words and not sliced and None not in (words["fpr_with"], words["fpr_without"]):
+    if words and not sliced and min(words["harmless_with"], words["harmless_without"]) >= ENOUGH:
         yield (
             f"Harmless posts are flagged {words['fpr_with']:.1%} of the time if they hold a lexicon word "
             f"({words['harmless_with']:,} rows), and {words['fpr_without']:.1%} if not."
@@ -114,8 +112,8 @@ def _swearing(figures: Figures) -> Iterator[str]:
 
 # %% ../../nbs/auditing/summary.ipynb #49dc1a3c
 def most_flagged(slices: Sequence[Figures]) -> list[Figures]:
-    "The slices of 30 rows or more, by their flags beyond the rest's rate."
-    large = [one for one in slices if one["rows"] >= 30 and one["flag_rate_rest"] is not None]
+    "The slices with enough rows, by their flags beyond the rest's rate."
+    large = [one for one in slices if one["rows"] >= ENOUGH and one["flag_rate_rest"] is not None]
     return sorted(large, key=lambda one: one["rows"] * (one["flag_rate_rest"] - one["flag_rate"]))
 
 

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pandas as pd
-from .check import check_outcome, compare_scores, read_check
-from .run_model import describe_run, find_run, save_run
 
 from ..data.options import TableOptions
 from ..models.scorer import Scorer, load_scorer
 from ..models.serving import as_texts, describe, load, onnx_extra
 from .card import model_name, write_card
+from .check import check_outcome, compare_scores, read_check
 from .onnx_folder import write_onnx
+from .run_model import describe_run, find_run, save_run
 from ..store.runs import Run
 from ..support.console import progress_bar, say
 from ..support.errors import InputError, unknown
