@@ -23,7 +23,7 @@ test-pages: setup
 	$(ONE_THREAD) .venv/bin/nbdev-test
 
 test-suite: setup
-	$(ONE_THREAD) .venv/bin/pytest -n auto --maxprocesses 8 --dist worksteal
+	$(ONE_THREAD) .venv/bin/pytest -n auto --maxprocesses 8 --dist worksteal --durations 10
 
 setup: .venv/.compiled  ## create .venv with the tested versions
 

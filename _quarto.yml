@@ -222,6 +222,8 @@ website:
               - shipping/onnx_folder.ipynb
               - shipping/card.ipynb
               - shipping/export.ipynb
+              - shipping/check.ipynb
+              - shipping/run_model.ipynb
           - section: Repair
             contents:
               - repair/state.ipynb

@@ -15,11 +15,13 @@ from importlib import import_module as _import_module
 if _typing.TYPE_CHECKING:
     from hatedebias.auditing.audit import Audit as Audit
     from hatedebias.auditing.audit import audit as audit
+    from hatedebias.auditing.check_data import Faults as Faults
     from hatedebias.auditing.check_data import check_data as check_data
     from hatedebias.data.benchmark import Benchmark as Benchmark
     from hatedebias.data.benchmark import partition as partition
     from hatedebias.data.catalog import load_benchmark as load_benchmark
     from hatedebias.evaluation.gaps import evaluate as evaluate
+    from hatedebias.experiments.check import CheckedMethod as CheckedMethod
     from hatedebias.experiments.check import check_method as check_method
     from hatedebias.experiments.idxcb import run_idxcb as run_idxcb
     from hatedebias.experiments.run import run as run

@@ -1,5 +1,6 @@
 """Every test gets its own run store and cache, and none reaches GitHub."""
 
+import gc
 import os
 import socket
 from pathlib import Path
@@ -14,6 +15,11 @@ settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 CORPORA = Path(os.environ["HATEDEBIAS_DATA"]).resolve() if os.environ.get("HATEDEBIAS_DATA") else None
+
+
+def pytest_collection_finish():
+    """The libraries hold half a million objects, which every full garbage collection would visit again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,12 @@ LEVELS += ["store", "experiments", "reports", "auditing", "shipping", "repair"]
 RANK = {folder: rank for rank, level in enumerate(LEVELS) for folder in level.split()}
 
 
+def pages(root):
+    for page in (root / "nbs").rglob("*.ipynb"):
+        if ".ipynb_checkpoints" not in page.parts:
+            yield page.relative_to(root / "nbs"), json.loads(page.read_text(encoding="utf-8"))["cells"]
+
+
 def test_modules_import_only_from_earlier_folders(root):
     faults, crossings = [], 0
     for file in (root / "hatedebias").glob("*/*.py"):
@@ -26,12 +32,29 @@ def test_modules_import_only_from_earlier_folders(root):
 
 def test_the_sidebar_lists_every_page(root):
     listed = set(re.findall(r"[\w/]+\.ipynb", (root / "_quarto.yml").read_text()))
-    pages = {page.relative_to(root / "nbs").as_posix() for page in (root / "nbs").rglob("*.ipynb")}
-    assert listed == {page for page in pages if ".ipynb_checkpoints" not in page}
+    assert listed == {page.as_posix() for page, _ in pages(root)}
 
 
 def test_a_title_cell_holds_nothing_that_the_site_would_drop(root):
     """nbdev turns the first cell into the page's title and description, and discards the rest of it."""
-    for page in (root / "nbs").rglob("*.ipynb"):
-        first = "".join(json.loads(page.read_text(encoding="utf-8"))["cells"][0]["source"])
-        assert re.fullmatch(r"# .+(\n\n> .+)?\s*", first), page.name
+    for page, cells in pages(root):
+        assert re.fullmatch(r"# .+(\n\n> .+)?\s*", "".join(cells[0]["source"])), page
+
+
+def test_a_page_opens_with_prose(root):
+    assert not [str(page) for page, cells in pages(root) if cells[1]["cell_type"] != "markdown"]
+
+
+def test_a_page_that_exports_code_shows_it_at_work(root):
+    exporting = {str(page): cells for page, cells in pages(root) if "#| default_exp" in str(cells)}
+    assert not [page for page, cells in exporting.items() if not any(cell.get("outputs") for cell in cells)]
+
+
+def test_links_between_pages_lead_somewhere(root):
+    links = [
+        (page, link)
+        for page, cells in pages(root)
+        for link in re.findall(r"\]\(([\w./]+\.(?:ipynb|png))[#)]", json.dumps(cells))
+    ]
+    assert len(links) > 100
+    assert not [f"{page}: {link}" for page, link in links if not (root / "nbs" / page.parent / link).exists()]

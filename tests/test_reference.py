@@ -13,7 +13,7 @@ import pytest
 from docstring_parser.google import parse
 
 import hatedebias
-from hatedebias.support.declarations import declaration
+from hatedebias.support.declarations import declaration, section
 
 FUNCTIONS = [name for name in dir(hatedebias) if name.islower()]
 CLASSES = [name for name in dir(hatedebias) if not name.islower()]
@@ -36,11 +36,10 @@ def test_a_docstring_covers_every_argument_the_result_and_an_example(name):
     text, signature = parse(inspect.getdoc(function)), inspect.signature(function)
     if groups[0].more is None:
         assert {n for p in text.params for n in re.findall(r"\w+", p.arg_name)} == set(signature.parameters)
-    assert text.returns and text.examples
+    assert section(inspect.getdoc(function), "Returns")
     calls = [
         node
-        for example in text.examples
-        for node in ast.walk(ast.parse(example.description))
+        for node in ast.walk(ast.parse(section(inspect.getdoc(function), "Example")))
         if isinstance(node, ast.Call) and ast.unparse(node.func) in (name, f"hatedebias.{name}")
     ]
     assert calls
@@ -65,9 +64,11 @@ def test_what_is_read_from_the_source_is_what_python_sees(name):
 def test_a_public_class_is_described(name):
     cls = getattr(hatedebias, name)
     assert cls.__doc__ and not cls.__doc__.startswith(f"{name}(")
-    members = [getattr(cls, member) for member in vars(cls) if member[0] != "_"]
-    routines = [m for m in members if inspect.isroutine(m) or isinstance(m, property | cached_property)]
-    assert not [routine for routine in routines if not inspect.getdoc(routine)]
+    members = {member: getattr(cls, member) for member in vars(cls) if member[0] != "_"}
+    routines = [
+        n for n, m in members.items() if inspect.isroutine(m) or isinstance(m, property | cached_property)
+    ]
+    assert not [routine for routine in routines if not inspect.getdoc(members[routine])]
 
 
 def types_in(hint):
@@ -90,7 +91,8 @@ def test_the_types_in_public_signatures_and_hooks_are_public():
         named = [p.annotation for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
         hints += [*named, signature.return_annotation]
     ours = {kind for kind in types_in(hints) if kind.__module__.startswith("hatedebias.")}
-    assert len(ours) > 8 and not ours - set(public)
+    assert len(ours) > 8
+    assert not [kind.__name__ for kind in ours if kind not in public]
 
 
 @pytest.mark.parametrize("page", ["reference", "reference/api", "reference/commands"])

@@ -15,7 +15,7 @@ from typing import TextIO
 
 from tqdm import tqdm
 
-# %% ../../nbs/support/console.ipynb #987d75ad
+# %% ../../nbs/support/console.ipynb #5b623837
 def under_papermill() -> bool:
     return "HATEDEBIAS_NOTEBOOK" in os.environ and "ipykernel" in sys.modules
 
@@ -23,7 +23,7 @@ def under_papermill() -> bool:
 @cache
 def _terminal() -> TextIO:
     with suppress(OSError):  # a kernel that does not capture its descriptors has no `fileno`
-        return os.fdopen(os.dup(sys.stderr.fileno()), "w")
+        return os.fdopen(os.dup(sys.stderr.fileno()), "w", errors="backslashreplace")
     return sys.__stderr__ or sys.stderr
 
 

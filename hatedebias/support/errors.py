@@ -9,13 +9,13 @@ __all__ = ['InputError', 'RunError', 'unknown']
 import difflib
 from collections.abc import Iterable
 
-# %% ../../nbs/support/errors.ipynb #77ccd3f8
+# %% ../../nbs/support/errors.ipynb #87714cff
 class InputError(ValueError):
-    "A setting or a file is wrong. Raised before any training."
+    "A setting or a file is wrong. It is a `ValueError`, and the command line exits with status 2."
 
 
 class RunError(RuntimeError):
-    "Work that had started could not go on: a full disk, no memory, a loss that is not finite."
+    "Work that had started could not go on: a full disk, no memory, a loss that is not finite. Status 1."
 
 # %% ../../nbs/support/errors.ipynb #44d2eb6d
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

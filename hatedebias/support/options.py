@@ -32,7 +32,7 @@ class Range:
 
     def __str__(self) -> str:
         if self.high < math.inf:
-            return f"{'above' if self.exclusive else 'from'} {self.low:g} up to {self.high:g}"
+            return f"{'above' if self.exclusive else 'from'} {self.low:g} up to {self.high:.12g}"
         return f"above {self.low:g}" if self.exclusive else f"of at least {self.low:g}"
 
 
