@@ -96,7 +96,7 @@ def test_a_column_defines_the_stages(posts):
     assert list(test["9"].fillna("")) == list(posts.age.where(month == "9", "")[test.id])
     assert set(staged.train.text[staged.train.attribute == "9"]) <= set(posts.text[month == "9"])
     crossed = open_data(posts.assign(source=np.resize(["web", "app"], len(posts))), stage_column="source")
-    assert crossed.attributes in (("web", "app"), ("app", "web")) and "older × east" in crossed.groups["web"]
+    assert crossed.attributes == ("web", "app") and "older × east" in crossed.groups["web"]
     named = open_data(posts.assign(shows=np.resize(["Age", "region"], len(posts))), stage_column="shows")
     assert named.groups["age"] == ("older", "younger")
     for stage, message in (

@@ -188,6 +188,8 @@ def test_labels_of_every_kind(values, options, expected):
         (("hate", "offensive"), {}, "--positive"),
         (("toxic", ""), {}, "is blank.*harmless, or unlabelled"),
         (("toxic", ""), {"positive": "toxic"}, "is blank"),
+        (("hate", "threat", ""), {"positive": "hate,threat"}, "is blank"),
+        (range(50_001), {}, "too many for classes"),
         (("0.67", "0", "1"), {}, "holds '0.67'.*--label-cut"),
         (("[1, 0, 0]", "[1, 1, 0]"), {}, "--label-cut"),
         (("0.67", "0"), {"cut": 50}, "holds shares"),
@@ -279,3 +281,20 @@ def test_a_wide_file_keeps_only_the_columns_in_use(tmp_path):
     assert read_labelled(path, "label", ["c7"]).table.to_dict("list") == {"label": ["1"], "c7": ["x"]}
     with pytest.raises(InputError, match="2,501 columns, and the limit is 2,000"):
         read_table(path)
+
+
+def test_label_studios_json_export(tmp_path):
+    tasks = [
+        {
+            "data": {"text": text},
+            "annotations": [{"result": [{"value": {"choices": chosen}}]}] if chosen else [],
+        }
+        for text, chosen in (("a", ["Toxic", "Insult"]), ("b", ["Not toxic"]), ("c", None))
+    ]
+    path = saved(tmp_path, json.dumps(tasks), "tasks.json")
+    read = read_labelled(path, "annotations.result.value.choices", ["data.text"])
+    assert (list(read.table["data.text"]), list(read.label), read.left_out) == (
+        ["a", "b"],
+        [1, 0],
+        {"no label": 1},
+    )

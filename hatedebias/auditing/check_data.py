@@ -19,7 +19,7 @@ from ..data.catalog import TABLE_OPTIONS, open_data
 from ..data.columns import printable
 from ..data.lexicon import Lexicon, load_lexicon
 from ..data.options import TableOptions
-from ..support.document import Document, Table
+from ..support.document import Bullets, Document
 from ..support.errors import unknown
 from ..support.result import Result
 from ..support.text import fold
@@ -94,7 +94,7 @@ def thin_groups(benchmark: Benchmark) -> Iterator[Fault]:
                 )
 
 # %% ../../nbs/auditing/check_data.ipynb #3399fcc9
-class Faults(Result, pd.DataFrame):
+class Faults(Result, pd.DataFrame):  # type: ignore[misc]
     "A DataFrame with a row for each fault: its `kind`, `where` it lies, and the `finding`. It prints whole."
 
     @property
@@ -109,10 +109,11 @@ class Faults(Result, pd.DataFrame):
 
     def document(self) -> Document:
         "The faults for a reader."
-        return Document(
-            "Faults in the data",
-            Table(self.rename(columns=str.capitalize)) if len(self) else "No fault found.",
-        )
+        lines = [
+            f"{kind.capitalize()} ({where}): {finding}"
+            for kind, where, finding in self[list(Fault._fields)].to_numpy()
+        ]
+        return Document("Faults in the data", Bullets(lines) if lines else "No fault found.")
 
 # %% ../../nbs/auditing/check_data.ipynb #47a9f7ed
 def find_faults(benchmark: Benchmark, lexicon: Lexicon | None = None) -> Faults:

@@ -229,7 +229,7 @@ def open_table(data: Any, **given: Any) -> Benchmark:
                 lost,
                 "A training row needs a stage. Fill it in, or remove the row.",
             )
-        table, members = _staged(table, stage, _stage_names(stage[train]), names)
+        table, members = _staged(table, stage, _stage_names(stage[stage.isin(stage[train])]), names)
         subsets = {name: table[rows & train] for name, rows in members.items()}
     parts = {side: table[sides == side] for side in SHARES if side == "train" or side in sides}
     _check(parts, subsets)
