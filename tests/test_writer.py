@@ -130,3 +130,12 @@ def test_a_file_never_replaces_a_folder_nor_a_folder_a_file(tmp_path):
     with pytest.raises(InputError, match="must be a folder"):
         write(tmp_path / "a.json" / "mine", "new")
     assert contents(tmp_path) == {"a.json/mine": "mine"}
+
+
+def test_a_leftover_journal_cannot_reach_outside_its_folder(tmp_path):
+    (mine := tmp_path / "mine.txt").write_text("mine")
+    (work := tmp_path / "out" / ".hatedebias.partial").mkdir(parents=True)
+    (work / "journal.json").write_text('{"names": [], "drafted": ["../mine.txt"]}')
+    with pytest.raises(InputError, match="outside its folder"):
+        write(tmp_path / "out", "new")
+    assert mine.read_text() == "mine"

@@ -60,6 +60,8 @@ def _undo(work: Path, folder: Path) -> None:
     "Take back an unfinished swap, and delete the draft."
     if (work / "journal.json").exists():
         journal = json.loads((work / "journal.json").read_text(encoding="utf-8"))
+        if any(Path(name).anchor or ".." in Path(name).parts for names in journal.values() for name in names):
+            raise InputError(f"{work} names files outside its folder. Delete it, or give another --out.")
         for name in journal["drafted"]:
             if not os.path.lexists(work / "new" / name):
                 _move(folder / name, work / "new" / name)
