@@ -3,7 +3,7 @@
     python -m benchmarks.hatedebias_tables [TABLE ...] [--preset paper] [--orders four] [--dry-run]
 
 The file is rewritten after each method, and a run that it holds is not trained again. So the work can be
-stopped, or carried on from another clone. To measure afresh, name an empty folder with --out.
+stopped, or carried on from another clone. --again trains the rows that it holds too, and replaces them.
 """
 
 import argparse
@@ -18,12 +18,13 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock
 
-from hatedebias.store.runs import Run
+from hatedebias.evaluation.resampling import aab_at_fpr
 from hatedebias.experiments.sweep import sweep
-from hatedebias.reports.measures import measure
+from hatedebias.reports.measures import measure, panel_of
 from hatedebias.reports.published import published
 from hatedebias.reports.report import run_table
 from hatedebias.reports.selection import sort_runs
+from hatedebias.store.runs import Run
 from hatedebias.support.files import atomic
 
 ALL = tuple(map("".join, permutations("agce")))
@@ -102,11 +103,14 @@ def read(path: Path) -> pd.DataFrame:
 
 def add(path: Path, row: Row, runs: Sequence[Run]) -> None:
     """Other rows are kept as they are written, and several commands may add to one file."""
-    new = run_table(measure(sort_runs(runs)[0])).assign(method=row.method)
+    measured = measure(sort_runs(runs)[0])
+    new = run_table(measured).drop(columns="collapsed").assign(method=row.method)
+    panel = panel_of(runs[0].rows, runs[0].attributes)
+    new["aab_at_22"] = [aab_at_fpr(panel, run.scores[-1], 0.22)[0] for run in measured.sources]
     new.insert(1, "changed", row.changed)
     new = pd.read_csv(StringIO(new.to_csv(index=False, float_format="%.6g")), dtype=str)
     with FileLock(Path(gettempdir()) / "hatedebias_tables.lock"), atomic(path) as partial:
-        both = pd.concat([read(path), new]).drop_duplicates(KEYS)
+        both = pd.concat([read(path), new]).drop_duplicates(KEYS, keep="last")
         both.sort_values([*KEYS[:-1], "length", "order"]).to_csv(partial, index=False)
 
 
@@ -123,6 +127,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--methods", help="keep only these rows, with commas")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "papers/hatedebias/measured")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--again", action="store_true", help="replace the rows that the file has")
     parser.add_argument("--dry-run", action="store_true", help="list what is missing, and train nothing")
     given = parser.parse_args(argv)
     plan, path = tables(given.preset), given.out / "runs.csv"
@@ -134,7 +139,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(f"those tables have no row {min(unknown)}")
     wanted, total = FOUR if given.orders == "four" else ALL, 0
     for row in rows:
-        if row.method in kept and (orders := missing(row, read(path), wanted)):
+        if row.method in kept and (orders := missing(row, read(path)[: 0 if given.again else None], wanted)):
             total += (count := stages(row, orders))
             print(f"{row.method}, seed {row.seed}, changing {row.changed}: {count} stage(s)", flush=True)
             if not given.dry_run:

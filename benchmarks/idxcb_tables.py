@@ -15,7 +15,7 @@ import pandas as pd
 
 from hatedebias.experiments.idxcb import run_idxcb
 from hatedebias.experiments.study import Study
-from hatedebias.reports.sessions import all_words_table, study_tables
+from hatedebias.reports.sessions import all_words_table, at_baseline_fpr, study_tables
 from hatedebias.support.files import atomic
 
 METHODS = "vanilla,de,fc,idxcb,idxcb-eb,idxcb-bf,idxcb-ef"
@@ -23,10 +23,16 @@ TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-M
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 TOP_LAYER = {"source": "swad", "train_layers": 1, "precision": "bfloat16", "folds": 1, "hatecheck": False}
 PAPER_FORM = {"mask_with": "token", "fned_weight": 1, "constraint_share": 0.2}
+ACROSS = {"source": "toxichat", "target": "convabuse", "hatecheck": False}
+RIVALS = {"method": "vanilla,de,fc,idxcb", "hatecheck": False}
 STUDIES: dict[str, dict[str, Any]] = {
     "toxichat": {"source": "toxichat", "target": "convabuse", "method": METHODS},
     "convabuse": {"source": "convabuse", "target": "toxichat", "method": METHODS},
     "swad": {"source": "swad", "method": METHODS},
+    **{name: {"source": name, "seeds": "0,1,2", **RIVALS} for name in ("edos", "davidson")},
+    "words_across": {**ACROSS, "method": "vanilla,idxcb"},
+    "beta_across": {**ACROSS, "method": "idxcb", "beta": "0.2,0.4,0.6,0.8,1"},
+    "layers_across": {**TOP_LAYER, **ACROSS, "method": "idxcb", "model": MINILM, "layer": "all"},
     "paper_form": {"source": "toxichat", "target": "convabuse", "method": "idxcb", **PAPER_FORM},
     "beta": {"source": "swad", "method": "idxcb", "beta": "0.2,0.4,0.6,0.8,1"},
     "roberta": {**TOP_LAYER, "method": "vanilla,idxcb", "model": ROBERTA},
@@ -39,6 +45,10 @@ def runs(study: Study) -> pd.DataFrame:
     """A row for each variant, fold and corpus that it was scored on, with its settings."""
     config, parts = study.config, {corpus.name: study.by_fold(p) for p, corpus in study.corpora.items()}
     table = pd.concat(parts, names=["scored_on"]).reset_index().join(study.variants["method"], on="variant")
+    matched = at_baseline_fpr(study)["fped"].rename("fped_matched")
+    table["fped_matched"] = table.join(matched, on=["variant", "fold"])["fped_matched"].where(
+        table["scored_on"] == study.corpora[study.part].name
+    )
     shared = {name: config[name] for name in ("source", "preset", "folds", "lexicon", "lexicon_digest")}
     settings = pd.DataFrame.from_dict(config["settings"], orient="index").add_prefix("setting_")
     return table.assign(**shared).join(settings, on="variant")
@@ -51,7 +61,12 @@ def tables(name: str, study: Study) -> dict[str, pd.DataFrame]:
         kept["hatecheck"] = check.reset_index()
     if name == "encoders":
         return kept | {"words": all_words_table(study)[["variant", "harmless", "abusive", "fprd", "fnrd"]]}
-    if name in ("toxichat", "convabuse", "swad"):
+    if name == "words_across":
+        words = {variant: study.words(variant) for variant in study.variants.index}
+        gaps = pd.DataFrame({variant: table["fprd"] for variant, table in words.items()})
+        gaps = gaps.assign(harmless=words["vanilla"]["harmless"], corpora=study.title()).dropna()
+        return kept | {"words": gaps.reset_index(drop=True).reset_index(names="word")}
+    if name in ("toxichat", "convabuse", "swad", "edos", "davidson"):
         own = study_tables(replace(study, corpora={"source": study.corpora["source"]}))
         kept |= {table: own[table] for table in ("corpora", "swearing", "top_words", "before_and_after")}
     return kept

@@ -16,13 +16,11 @@ import pandas as pd
 
 from hatedebias.data.catalog import open_data
 from hatedebias.data.lexicon import load_lexicon
-from hatedebias.data.release import GROUPS, read_release
-from hatedebias.data.release import FOLDS, is_development, pool
+from hatedebias.data.release import FOLDS, GROUPS, is_development, pool, read_release
 from hatedebias.evaluation.gaps import bias_change, evaluate
-from hatedebias.evaluation.resampling import estimate
-from hatedebias.evaluation.resampling import Panel, aab_at_fpr, figures, flags_at_fpr
-from hatedebias.store.runs import Run
+from hatedebias.evaluation.resampling import Panel, aab_at_fpr, estimate, figures, flags_at_fpr
 from hatedebias.experiments.sweep import sweep
+from hatedebias.store.runs import Run
 
 HERE = Path(__file__).parent
 FROZEN: dict[str, Any] = {"model": "sentence-transformers/all-MiniLM-L6-v2", "train_layers": 1, "lr": 1e-3}

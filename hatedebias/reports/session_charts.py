@@ -137,6 +137,6 @@ def save_report(study: Study, out: str | Path) -> None:
     files = {f"tables/{name}.csv": table for name, table in tables.items()}
     files |= {f"tables/{name}.tex": Document("", table) for name, table in latex.items()}
     files |= {f"figures/{name}.png": chart for name, chart in study_charts(study).items()}
-    with publish(str(out)) as draft:
+    with publish(str(out), inputs=study.inputs) as draft:
         for name, content in files.items():
             write(draft / name, content)

@@ -133,7 +133,7 @@ def methods_for_paper(methods: pd.DataFrame, about: str) -> Table:
     for name in ("f1_macro", "recall", "precision", "fpr", "fped", "fped_excess", "fned"):
         marked = zip(cells[_HEADINGS[name]], best(means, name, ["corpora"]))
         columns[_HEADINGS[name]] = [Bold(cell) if is_best else cell for cell, is_best in marked]
-    caption = f"Means ± standard deviations over folds, with rates in percent. {about}"
+    caption = f"Means ± standard deviations over folds and seeds, with rates in percent. {about}"
     return Table([list(columns), *zip(*columns.values())], caption, keys=2)
 
 # %% ../../nbs/reports/sessions.ipynb #e7d8e08d

@@ -17,15 +17,22 @@ from .blocks import Bar, Block, Bold, Bullets, Chart, Code, Facts, Note, Section
 from .markup import as_plain, width
 
 # %% ../../nbs/support/webpage.ipynb #60995c19
+def _is_prose(cell: str | Bar) -> bool:
+    return isinstance(cell, str) and len(re.findall(r"[^\W\d]", cell)) > 15
+
+
 def _room(table: Table) -> int:
     "The least width of the table, in em. Headings are bold, and so wider."
 
     def longest(cell: str | Bar) -> int:
-        return 12 if isinstance(cell, Bar) else max(map(width, cell.split()), default=0)
+        return 12 if isinstance(cell, Bar) else max([16 * _is_prose(cell), *map(width, cell.split())])
 
     columns = zip(table.head, *table.rows)
     return math.ceil(
-        sum(max([0.68 * longest(h), *(0.6 * longest(c) for c in cells)]) + 0.9 for h, *cells in columns)
+        sum(
+            max([0.68 * max(map(width, str(h).split()), default=0), *(0.6 * longest(c) for c in cells)]) + 0.9
+            for h, *cells in columns
+        )
     )
 
 
@@ -63,7 +70,7 @@ def _table(table: Table) -> str:
     labels = [escape(as_plain(str(head))) for head in table.head]
     kinds = ["" for _ in labels]
     for i, column in enumerate(zip(*table.rows)):
-        prose = any(isinstance(cell, str) and len(re.findall(r"[^\W\d]", cell)) > 12 for cell in column)
+        prose = any(map(_is_prose, column))
         kinds[i] = ' class="bar"' * any(isinstance(cell, Bar) for cell in column) or ' class="prose"' * prose
     kinds[: table.keys] = [' class="key"'] * table.keys
 
