@@ -13,8 +13,16 @@ import numpy as np
 import pandas as pd
 
 from ..evaluation.intervals import holm, permutation_test
-from ..evaluation.resampling import Panel, aab_at_fpr, estimate, figures, flags_at_fpr, gaps_to_rest
-from ..evaluation.verdicts import verdict
+from hatedebias.evaluation.resampling import (
+    Estimate,
+    Panel,
+    aab_at_fpr,
+    estimate,
+    figures,
+    flags_at_fpr,
+    gaps_to_rest,
+)
+from ..evaluation.verdicts import deciding, verdict
 from .measures import MATCHED, Measured, panel_of, read, summarise
 
 # %% ../../nbs/reports/comparison.ipynb #1c50cb10
@@ -81,19 +89,21 @@ def _against(
     def mean(name: str) -> float:
         return float(_by_seed(drawn, name, pairs.drop_duplicates("run"))[:, 0].mean())
 
-    def change(name: str, source: str) -> dict[str, Any]:
-        if method == reference:
-            return {}
-        values = _by_seed(drawn, source, pairs) - _by_seed(drawn, source, pairs, "run_other")
-        found = _interval(f"diff_{name}", values, panel, test=name == "aab")
-        broken = pairs[["collapsed", "collapsed_other"]].any(axis=None)
-        said = verdict(found[f"low_diff_{name}"], found[f"high_diff_{name}"], broken)
-        return found | ({"verdict": said} if name == "aab" else {})
+    def change(source: str, among: pd.DataFrame = pairs) -> np.ndarray:
+        return _by_seed(drawn, source, among) - _by_seed(drawn, source, among, "run_other")
 
-    paired = {name: mean(name) for name in ("f1_macro", "fpr", "aab")} | change("aab", "aab")
-    paired |= change("f1_macro", "f1_macro") | change("fpr", "fpr")
+    def judged(source: str) -> dict[str, Any]:
+        sound = pairs[deciding(pairs["collapsed"] | pairs["collapsed_other"])]
+        found = estimate(change(source, sound), panel.authors) if len(sound) else Estimate()
+        return _interval("diff_aab", change(source), panel) | {"verdict": verdict(found.low, found.high)}
+
+    paired = {name: mean(name) for name in ("f1_macro", "fpr", "aab")}
     matched = {"f1_macro": mean("f1_matched"), "fpr": fpr, "aab": mean("aab_matched")}
-    return head | paired, head | matched | change("aab", "aab_matched")
+    if method != reference:
+        paired, matched = paired | judged("aab"), matched | judged("aab_matched")
+        for name in ("f1_macro", "fpr"):
+            paired |= _interval(f"diff_{name}", change(name), panel, test=False)
+    return head | paired, head | matched
 
 # %% ../../nbs/reports/comparison.ipynb #a07c53ae
 def _gaps(measured: Measured, panel: Panel, drawn: dict[int, Drawn]) -> list[dict[str, Any]]:

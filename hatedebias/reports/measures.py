@@ -16,7 +16,7 @@ import pandas as pd
 
 from ..evaluation.gaps import bias_change
 from ..evaluation.resampling import Panel, figures
-from ..evaluation.verdicts import collapsed
+from ..evaluation.verdicts import mark_collapsed
 from .selection import Setup, is_joint, order_of, trained_on
 from ..store.runs import Run
 from ..support.errors import InputError
@@ -87,13 +87,8 @@ def _marked(setup: Setup, runs: pd.DataFrame) -> pd.DataFrame:
         if v.changes.keys() & WEIGHTS
         and (v.method, {k: x for k, x in v.changes.items() if k not in WEIGHTS}) in present
     ]
-    best = (
-        runs.groupby(["length", "method"])["f1_macro"]
-        .transform("mean")
-        .groupby(runs["length"])
-        .transform("max")
-    )
-    broken = collapsed(runs["f1_macro"], runs["fpr"], runs["fnr"], best)
+    models = {v.label: v.runs[0].config["settings"]["model"] for v in setup.variants}
+    broken = mark_collapsed(runs.assign(model=runs["method"].map(models)), ["method"], ["model", "length"])
     return runs.assign(whole=whole, grid=runs["method"].isin(grid), collapsed=broken)
 
 # %% ../../nbs/reports/measures.ipynb #1804ad4c

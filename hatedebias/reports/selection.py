@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..data.benchmark import format_order
-from ..store.runs import Run, data_label, still_current
+from ..store.runs import Run, comparable, data_label
 from ..support.files import digest
 
 # %% ../../nbs/reports/selection.ipynb #89eba30f
@@ -75,17 +75,11 @@ def _without(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: settings[name] for name in sorted(settings) if name not in ("seed", "model", "split")}
 
 
-def _same_settings(runs: Sequence[Run]) -> list[list[Run]]:
-    "A setting that was added after some of the runs were stored does not part them."
-    shared = set.intersection(*(set(run.config["settings"]) for run in runs))
-    return _split(runs, lambda run: digest(_without({name: run.config["settings"][name] for name in shared})))
-
-
 def _current(runs: Sequence[Run]) -> list[list[Run]]:
     "The runs of each variant of one setup, with one run for each order and seed."
     variants = []
     for asked in _split(runs, lambda run: digest(run.config["method"], _without(run.config["overrides"]))):
-        for alike in _same_settings(still_current(asked)):
+        for alike in comparable(asked):
             repeats = _split(alike, lambda run: (order_of(run), run.config["settings"]["seed"]))
             variants.append([same[-1] for same in repeats])
     return variants

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['corpus_table', 'swearing_table', 'shown', 'most_biased', 'top_words_table', 'before_and_after_table',
-           'all_words_table', 'with_excess', 'collapsed_folds', 'methods_table', 'printed_methods', 'methods_for_paper',
+           'all_words_table', 'with_excess', 'fold_figures', 'methods_table', 'printed_methods', 'methods_for_paper',
            'at_baseline_fpr', 'verdicts_table', 'study_tables']
 
 # %% ../../nbs/reports/sessions.ipynb #1739a058
@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..data.columns import printable
 from ..evaluation.paired import flags_at_rate
-from ..evaluation.verdicts import collapsed, over_folds, verdict
+from ..evaluation.verdicts import deciding, mark_collapsed, over_folds, verdict
 from ..experiments.study import RATES, SUMS, Study, two_places
 from .printing import best
 from .published import paper_name
@@ -85,21 +85,21 @@ def with_excess(figures: pd.DataFrame) -> pd.DataFrame:
     return figures.assign(fped_excess=figures["fped"] - figures["fped_chance"])
 
 
-def collapsed_folds(folds: pd.DataFrame) -> pd.Series:
-    "How many of each variant's folds have collapsed."
-    highest = folds["f1_macro"].groupby("variant").mean().max()
-    return collapsed(folds["f1_macro"], folds["fpr"], folds["fnr"], highest).groupby("variant").sum()
+def fold_figures(study: Study, part: str | None = None) -> pd.DataFrame:
+    "`by_fold`, with the excess and whether the fold has collapsed."
+    folds = with_excess(study.by_fold(part))
+    broken = mark_collapsed(folds.join(study.variants["baseline"], on="variant"), ["variant"], ["baseline"])
+    return folds.assign(collapsed=broken)
 
 
 def methods_table(study: Study) -> pd.DataFrame:
     parts = {}
     for part in study.corpora:
-        figures = with_excess(study.by_fold(part))
-        folds = figures.groupby("variant", sort=False)
+        folds = fold_figures(study, part).groupby("variant", sort=False)
         kinds = {"mean": folds.mean(), "sd": folds.std(), "pooled": with_excess(study.pooled(part))}
         parts[part] = pd.concat(kinds, names=["over_folds"]).reset_index()
         parts[part].insert(0, "corpora", study.title(part))
-        parts[part]["collapsed"] = parts[part]["variant"].map(collapsed_folds(figures))
+        parts[part]["collapsed"] = parts[part]["variant"].map(folds["collapsed"].sum())
     return pd.concat(parts.values(), ignore_index=True)
 
 # %% ../../nbs/reports/sessions.ipynb #afd83d86
@@ -159,21 +159,21 @@ _CLAIMS = {
 
 
 def verdicts_table(study: Study) -> pd.DataFrame:
-    "Each variant minus its baseline, with a 95% interval."
+    "Each variant minus its baseline, with a 95% interval. `collapsed` counts the folds that were left out."
     pairs = [
         (variant, baseline) for variant, baseline in study.variants["baseline"].items() if variant != baseline
     ]
     if not pairs:
         return pd.DataFrame()
-    folds = with_excess(study.by_fold()).assign(fped_matched=at_baseline_fpr(study)["fped"])
-    broken, lines = collapsed_folds(folds) > 0, []
+    folds, lines = fold_figures(study).assign(fped_matched=at_baseline_fpr(study)["fped"]), []
     for variant, baseline in pairs:
+        ours, theirs = folds.loc[variant], folds.loc[baseline]
+        broken = ours["collapsed"] | theirs["collapsed"]
         for name, claim in _CLAIMS.items():
-            found = over_folds(folds[name][variant] - folds[name][baseline], study.config["folds"])
+            found = over_folds((ours[name] - theirs[name])[deciding(broken)], study.config["folds"])
             ends = (-found.high, -found.low) if name == "f1_macro" else (found.low, found.high)
-            void = bool(broken[variant] or broken[baseline])
             lines.append(
-                (variant, baseline, claim, found.value, found.low, found.high, void, verdict(*ends, void))
+                (variant, baseline, claim, found.value, found.low, found.high, broken.sum(), verdict(*ends))
             )
     columns = ["variant", "baseline", "claim", "difference", "low", "high", "collapsed", "verdict"]
     return pd.DataFrame(lines, columns=columns)
