@@ -38,7 +38,9 @@ def _spans(text: str, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ]
 
 
-def _phrases(texts: Sequence[str], bits: int) -> Iterator[tuple[str, *tuple[np.ndarray, ...]]]:
+def _phrases(
+    texts: Sequence[str], bits: int
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
     "For each batch: its joined text, and each phrase's row, place in the table, start and end."
     batch = np.cumsum([len(text) + 2 for text in texts]) // 200_000
     for first, last in pairwise([*np.unique(batch, return_index=True)[1], len(texts)]):
@@ -101,7 +103,9 @@ def _shortlist(
     )
     best = np.argsort(-strength, kind="stable")[:SHORTLIST]
     best = places[best[(p[best] * len(places) <= 100 * level) & (strength[best] > 0)]]
-    return _spell([texts[i] for i in np.flatnonzero(flagged)], best, bits) if len(best) else [], len(places)
+    return _spell([texts[i] for i in np.flatnonzero(flagged).tolist()], best, bits) if len(best) else [], len(
+        places
+    )
 
 # %% ../../nbs/auditing/found.ipynb #3554dfa9
 def _beyond_length(
@@ -141,7 +145,7 @@ def search(
     """Slices that are flagged too often, and their p-values, corrected for the search and at most `level`.
     A row counts by its weight, which is 0 if it is abusive or already explained."""
     rows, found, chances = np.flatnonzero(weights), list[Slices](), list[float]()
-    posts, flagged, weights = [texts[i] for i in rows], flagged[rows], weights[rows]
+    posts, flagged, weights = [texts[i] for i in rows.tolist()], flagged[rows], weights[rows]
     terms, tried = _shortlist(posts, flagged, weights, level) if flagged.any() else ([], 0)
     if not terms:
         return join(len(texts), []), np.empty(0)

@@ -154,7 +154,7 @@ def _over_excess(slices: Sequence[Mapping[str, Any]], limit: float) -> tuple[lis
         reasons.append(
             f"No slice has {ENOUGH} harmless posts and a rest to compare, so --max-excess cannot be checked."
         )
-    return reasons, [_title(one) for one in over if not one["harmed"]]
+    return reasons, [_title(one) for one in over if not one["harmed"] and one["p"] is not None]
 
 # %% ../../nbs/auditing/gate.ipynb #26eb68a2
 def gate(
