@@ -2,7 +2,7 @@
 
 python -m benchmarks.search [--dry-run] [--only posts|sessions] [--factors 0.01,0.1,3] [--orders agce] [--seeds 0]
 
-It carries on where it was interrupted. The winners are printed as `by_method` in nbs/experiments/settings.ipynb takes them.
+It carries on where it was interrupted. The winners go under `by_method` in nbs/experiments/settings.ipynb.
 """
 
 import argparse

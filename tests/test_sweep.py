@@ -94,9 +94,12 @@ def test_an_existing_scheduler(tiny, tmp_path):
         theirs = {"preset": "paper", "precision": "bfloat16"}
         with patch("hatedebias.experiments.cluster.automatic_choices", lambda device: theirs):
             toy = {"model": "demo", "folds": 1, "workers": 2, "scheduler": cluster.scheduler_address}
-            config = run_idxcb(demo_sessions(60), method="idxcb", lexicon="demo", epochs=1, **toy).config
-        assert {"preset": config["preset"], "precision": config["settings"]["idxcb"]["precision"]} == theirs
-        assert config["form"] == {"idxcb": "gentle"}  # as on a CPU
+            config = run_idxcb(demo_sessions(60), method="idxcb-eb", lexicon="demo", epochs=1, **toy).config
+        assert {
+            "preset": config["preset"],
+            "precision": config["settings"]["idxcb-eb"]["precision"],
+        } == theirs
+        assert config["form"] == {"idxcb-eb": "gentle"}  # as on a CPU
         assert cluster.scheduler.n_tasks >= 4 and len(cluster.workers) == 1
     assert [(r.order, r.config["preset"]) for r in result.runs] == [("ag", "quick"), ("ga", "quick")]
 

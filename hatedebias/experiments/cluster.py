@@ -147,6 +147,7 @@ class Workers:
     def client(self) -> Iterator[Any]:
         "A Dask client. A cluster that was started here is stopped on the way out."
         import dask
+        import distributed  # noqa: F401  (loads its defaults, which leaving the block would otherwise drop)
 
         with (
             dask.config.set(_TUNING),

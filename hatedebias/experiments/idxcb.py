@@ -23,6 +23,7 @@ from .cluster import WorkerCount, Workers
 from .config import Experiment
 from hatedebias.experiments.folds import (
     ATTRIBUTE,
+    NOT_ENGLISH,
     Fold,
     list_folds,
     on_fold,
@@ -198,7 +199,7 @@ def _announce(corpora: Mapping[str, Sessions], config: Mapping[str, Any], cut: p
 
 # %% ../../nbs/experiments/idxcb.ipynb #6f97c36b
 def _profanity(wanted: bool | None, source: Sessions) -> pd.DataFrame | None:
-    if not (source.name in CORPORA.keys() - {"demo", "told_br", "cold"} if wanted is None else wanted):
+    if not (source.name in CORPORA.keys() - {"demo", *NOT_ENGLISH} if wanted is None else wanted):
         return None
     return load_hatecheck().query("functionality in ('profanity_nh', 'profanity_h')").reset_index(drop=True)
 
