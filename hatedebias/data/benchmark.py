@@ -20,7 +20,14 @@ from ..support.options import as_list
 # %% ../../nbs/data/benchmark.ipynb #2e7e08b9
 @dataclass(frozen=True, eq=False)
 class Benchmark:
-    "The data of one continual debiasing problem. `groups` lists each attribute's groups."
+    """The data of one continual debiasing problem.
+
+    Attributes:
+        name: What reports call the data.
+        train: The training rows: `text`, `label`, `author`, the one `attribute` that a row reveals, and its `group`.
+        held_out: Each held-out split's rows: `id`, `text`, `label`, `author`, and a column for each attribute.
+        groups: Each attribute's groups.
+    """
 
     name: str
     train: pd.DataFrame
@@ -29,6 +36,7 @@ class Benchmark:
 
     @property
     def attributes(self) -> tuple[str, ...]:
+        "The names of the stages, in their default order."
         return tuple(self.groups)
 
     @cached_property

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MISSING', 'MAX_GROUPS', 'printable', 'listed', 'fault', 'name_key', 'position', 'column', 'has_column', 'tidy',
-           'cell_lists', 'groups', 'is_blank', 'numbers', 'scores', 'score_cut', 'authors', 'labels', 'text_codes']
+           'cell_lists', 'groups', 'is_blank', 'numbers', 'scores', 'score_cut', 'authors', 'labels']
 
 # %% ../../nbs/data/columns.ipynb #b1913f20
 import ast
@@ -257,9 +257,3 @@ def labels(*args: Any, **options: Any) -> np.ndarray:  # until its callers have 
     if ((found := read(*args, **options)) < 0).any():
         raise fault(args[0], found < 0, "Fill it in, or remove the row.")
     return found
-
-
-def text_codes(series: pd.Series) -> np.ndarray:  # until its callers have moved
-    from hatedebias.support.text import text_codes as codes
-
-    return codes(_text(series))
