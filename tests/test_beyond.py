@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hatedebias import InputError, check_data, export, predict, report, run, sweep
+from hatedebias import InputError, Strategy, check_data, evaluate, export, predict, report, run, sweep
 from hatedebias.data.catalog import open_data
-from hatedebias.data.release import read_release
-from hatedebias.data.release import is_development, resplit
+from hatedebias.data.release import is_development, read_release, resplit
+from hatedebias.debiasers.anchor import Anchor
+from hatedebias.debiasers.counterweight import Counterweight, last_inputs
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure
 from hatedebias.experiments.in_memory import trial
+from hatedebias.models.scorer import load_scorer
+from hatedebias.training.loop import train_stage
+from hatedebias.training.rows import Schedule, Stage, make_subsets
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +62,8 @@ def test_tfidf_stands_in_the_tables_beside_an_encoder(small, tiny):
 
 
 def test_explicit_arguments_override_the_alias(monkeypatch):
-    monkeypatch.setattr("hatedebias.experiments.config.revision_of", lambda model: model)
+    monkeypatch.setattr("hatedebias.experiments.config.revision_of", lambda model, revision: model)
+    monkeypatch.setattr("hatedebias.experiments.config.config_of", lambda model, revision: {})
     own, told = (
         configure("recommended", "demo", "quick", **given) for given in ({}, {"model": "demo", "lr": 0.1})
     )
@@ -77,7 +82,32 @@ def test_recommended_keeps_the_protocol_and_ships(small, tiny):
     np.testing.assert_allclose(pd.read_csv("scored.csv").score, result.scores[-1], atol=1e-4)
 
 
-def test_training_never_sees_the_counterweight(tiny):
-    plain, weighed = (trial("counterweight", "ag", data=tiny, counterweight=weight) for weight in (0, 30))
+@pytest.mark.parametrize("method", ["counterweight", "anchor+counterweight"])
+def test_neither_training_nor_a_teacher_sees_the_counterweight(method, tiny):
+    plain, weighed = (trial(method, "ag", data=tiny, counterweight=weight) for weight in (0, 30))
     assert np.abs(plain.scores[0] - weighed.scores[0]).max() > 0.01
     np.testing.assert_allclose(plain.losses[1], weighed.losses[1], atol=1e-4)
+
+
+def test_a_loaded_classifier_gets_the_counterweight_that_its_rows_call_for_once(small):
+    demo = open_data("demo")
+    train = demo.train[demo.train.attribute == "age"]
+    young = train.text.str.contains("lol|totally|literally")  # they swear more, harmlessly too
+    swears = young & (np.random.default_rng(0).random(len(train)) < 0.3 + 0.4 * train.label)
+    train = train.assign(text=train.text.mask(swears, train.text + " darn"))
+    trained = run("a", "finetune", quiet=True, **small | {"data": replace(demo, train=train)})
+    scorer = load_scorer(export(trained, "model"), device="cpu")
+    subsets = make_subsets(train, demo.groups, ["age"], scorer.encoder)
+    stage, rows = Stage((("age",),), demo.groups, subsets, Schedule(1, 512, 1e-12), 0, None), subsets["age"]
+    methods = [Anchor(), Counterweight(lexicon="demo", counterweight=36)]
+    for method in methods:
+        method.build(scorer, demo.groups)
+    x, before = last_inputs(scorer, rows.tokens)
+    assert methods[1].repair(scorer, rows) == 0  # this small model's gap closes only at a high FPR
+    methods[1].tolerance = 1
+    train_stage(scorer, Strategy(), methods, stage)
+    after, correction = last_inputs(scorer, rows.tokens)[1], methods[1].fit(x, rows, 0)
+    shift = stage.notes["counterweight"] * (x @ correction[:-1] + correction[-1])
+    np.testing.assert_allclose(before - after, shift, atol=1e-3)
+    gaps = [evaluate(train.label, (m >= 0).numpy(), {"age": train.group})["aab"] for m in (before, after)]
+    assert 0 < stage.notes["counterweight"] <= 36 and gaps[1] < gaps[0]

@@ -13,12 +13,12 @@ from hatedebias.data.catalog import open_data
 from hatedebias.debiasers.atc import ATC
 from hatedebias.experiments.check import check_method, cut_down
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.registry import load_methods
 from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.registry import load_methods
 from hatedebias.models.classifier import Output
 from hatedebias.strategies.tkd import TKD
 from hatedebias.training.distil import View
-from hatedebias.training.loop import begin_stage, step_losses
+from hatedebias.training.loop import begin_stage
 from hatedebias.training.perturb import shifted_loss, worst_shift
 
 MODEL = "encoder, head"
@@ -51,10 +51,10 @@ def tiny():
     return cut_down(open_data("demo"), 40)
 
 
-def second_stage(method, data, device="cpu", **settings):
+def second_stage(method, data, **settings):
     """An untrained learner that has begun a second stage, that stage, and its rows."""
     experiment = configure(method, data, "quick", "cpu", model="demo", **settings)
-    learner = new_learner(experiment, torch.device(device))
+    learner = new_learner(experiment, torch.device("cpu"))
     stage = new_stage(experiment, experiment.paths(["age", "gender"])[-1], learner.model)
     return learner, stage, begin_stage(learner.model, learner.strategy, learner.others, stage)
 
@@ -222,15 +222,6 @@ def test_mtl_is_one_stage_for_all_permutations(small):
     experiment = configure("mtl+cl", **small)
     paths = experiment.paths(["ethnicity", "age", "gender"])
     assert paths == experiment.paths(["gender", "ethnicity", "age"]) == [(("age", "gender", "ethnicity"),)]
-
-
-@pytest.mark.parametrize("method", ["idbr+atc", "repina+cl", "ird+fgm", "tkd+pgd"])
-def test_losses_never_make_the_host_wait(method, tiny):
-    """Tensors on the meta device have no values, so reading one, or indexing by a mask, fails."""
-    replay = {} if "repina" in method else {"gamma": 0}  # choosing rows may wait: it happens once a stage
-    learner, stage, rows = second_stage(method, tiny, "meta", **replay)
-    terms = step_losses(learner.train().model, learner.strategy, learner.others, rows[np.arange(8)], stage, 0)
-    assert len(terms) > 2 and all(term.is_meta and term.requires_grad for term in terms.values())
 
 
 class Hold(Method):

@@ -19,6 +19,7 @@ class FGM(Method, name="fgm"):
     "Adversarial training with the fast gradient method."
 
     defaults = {"gamma": 0.1, "sigma": 0.05}
+    searched = ("radius",)
     alpha: Weight = 1.0
     radius: Positive = 1.0
 
@@ -31,6 +32,7 @@ class PGD(Method, name="pgd"):
     "Adversarial training with projected gradient steps."
 
     defaults = {"gamma": 0.1, "sigma": 0.1}
+    searched = ("radius", "ascent_size")
     alpha: Weight = 1.0
     radius: Positive = 1.0
     ascent_steps: Count = 3

@@ -76,6 +76,7 @@ class Episodes(Vanilla, WordMethod):
 class De(Episodes, name="de"):
     "REINFORCE on sessions revealed comment by comment."
 
+    searched = ("bias_weight",)
     prefixes: Count = 4
     discount: Share = 0.1
     bias_weight: Weight = 0.5

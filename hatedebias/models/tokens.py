@@ -17,9 +17,10 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from ..support.code import source_digest
 from ..support.console import progress_bar
 from ..support.errors import RunError
-from ..support.files import atomic, cache_folder
+from ..support.files import atomic, cache_folder, digest
 
 # %% ../../nbs/models/tokens.ipynb #b7787a7e
 @dataclass(frozen=True, eq=False)
@@ -83,7 +84,8 @@ def by_length(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
 # %% ../../nbs/models/tokens.ipynb #aec804b9
 def cached(key: str, tokens: Tokens, width: int, compute: Callable[[Tokens], Tensor]) -> Tokens:
     "`tokens` with each id replaced by its row of `compute`, read from disk if `key` was met before."
-    path = cache_folder() / "activations" / f"{key}.f32"
+    device = tokens.rows[0].device
+    path = cache_folder() / "activations" / f"{digest(key, source_digest('models'), device.type)}.f32"
     batches, size = list(by_length(tokens.lengths, 4096)), 4 * width * int(tokens.lengths.sum())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -102,7 +104,6 @@ def cached(key: str, tokens: Tokens, width: int, compute: Callable[[Tokens], Ten
         ) from error
     order = np.concatenate(batches)
     flat = torch.from_numpy(np.memmap(path, np.float32, "c").reshape(-1, width))
-    device = tokens.rows[0].device
     if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] // 4:
         flat = flat.to(device)
     return Tokens.from_flat(flat, tokens.lengths[order], tokens.truncated[order])[np.argsort(order)]

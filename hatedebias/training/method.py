@@ -27,6 +27,7 @@ class Named(nn.Module):
 
     name: ClassVar[str] = ""
     defaults: ClassVar[Mapping[str, Any]] = {}
+    searched: ClassVar[tuple[str, ...]]
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         cls.name = (name or cls.__name__).lower()
@@ -66,6 +67,7 @@ class Method(Named):
     Attributes:
         name: What the `method` argument of `run` calls it.
         defaults: Values that it prefers for other methods' settings, or for the general ones.
+        searched: The settings that `search` scales together. If it is not set, the first weight.
 
     Example:
         ```python
