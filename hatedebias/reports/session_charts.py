@@ -48,7 +48,7 @@ def words_chart(study: Study, count: int = 15) -> Plot | None:
         for i, name in enumerate(study.variants.index):
             place = np.arange(len(worst)) + 0.24 * (i / (len(study.variants) - 1) - 0.5)
             axes.scatter(study.words(name)["fprd"][worst.index], place, label=name, marker="osD^vP*"[i % 7])
-        labels = [f"{word} ({rows})" for word, rows in zip(shown(study, worst.index), worst["harmless"])]
+        labels = [f"{word} ({rows:.0f})" for word, rows in zip(shown(study, worst.index), worst["harmless"])]
         axes.set_yticks(range(len(worst)), labels)
         axes.set(xlabel="FPRD, pooled over folds", title=study.title())
         axes.invert_yaxis()

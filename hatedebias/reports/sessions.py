@@ -70,7 +70,9 @@ def top_words_table(study: Study, count: int = 5) -> pd.DataFrame:
 def before_and_after_table(study: Study, count: int = 5) -> pd.DataFrame:
     worst = most_biased(study.words(study.variants.index[0]), count)
     gaps = pd.DataFrame({name: study.words(name)["fprd"][worst.index] for name in study.variants.index})
-    table = pd.DataFrame({"word": shown(study, worst.index), "harmless": worst["harmless"]}).join(gaps)
+    table = pd.DataFrame({"word": shown(study, worst.index), "harmless": worst["harmless"].round()}).join(
+        gaps
+    )
     average = pd.DataFrame([{"word": "Average", **gaps.mean().to_dict()}])
     return pd.concat([table, average], ignore_index=True).astype({"harmless": "Int64"})
 

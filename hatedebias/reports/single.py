@@ -65,10 +65,11 @@ def baseline_for(run: Run, method: str | None, parameters: Mapping[str, Any]) ->
     kept = {name: value for name, value in parameters.items() if name in _GENERAL or name not in settings}
     if run.config.get("own_model") and settings["model"] != "none":
         kept |= {name: settings[name] for name in ("model", "train_layers", "lr")}
-    return hatedebias.run(**kept | {"method": method, "out": None})
+    kept |= {"method": method, "out": None}
+    return hatedebias.run(**kept)
 
 # %% ../../nbs/reports/single.ipynb #ddc47d0c
-def _differences(run: Scored, baseline: Scored) -> tuple[list[list[str]], bool]:
+def _differences(run: Run, baseline: Run) -> tuple[list[list[str]], bool]:
     panel, plain = (panel_of(run.rows, run.attributes, draws) for draws in (DRAWS, 0))
     fpr = usual_fpr(baseline.metrics["fpr"] or 0)
     ours, theirs = (draw(panel, plain, each.scores[-1], fpr) for each in (run, baseline))

@@ -30,7 +30,12 @@ _all_ = [Bar, Block, Bold, Bullets, Chart, Code, Facts, Note, Section, Table, pe
 
 # %% ../../nbs/support/document.ipynb #b77cc8c2
 class Document:
-    "A title, which may be empty, and blocks."
+    """What a result says, in no particular format. Every string in it is plain text, which each format escapes.
+
+    Attributes:
+        title: The heading, which may be empty.
+        blocks: Its paragraphs, tables, charts and sections.
+    """
 
     def __init__(self, title: str, *blocks: Any) -> None:
         self.title, self.blocks = title, kept(blocks)
@@ -40,6 +45,7 @@ class Document:
         return to_text(self.title, self.blocks)
 
     def markdown(self) -> str:
+        "Everything, with a link to `NAME.png` for each chart."
         return to_markdown(self.title, self.blocks) + "\n"
 
     def latex(self) -> str:

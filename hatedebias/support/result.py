@@ -57,9 +57,9 @@ class Result:
         tables: DataFrames of fractions, by name.
 
     Example:
-        >>> result = hatedebias.audit("log.csv")
-        >>> result.passed, list(result.tables)
-        >>> Path("audit.md").write_text(result.document().markdown())
+        result = hatedebias.audit("log.csv")
+        result.passed, list(result.tables)
+        Path("audit.md").write_text(result.document().markdown())
     """
 
     if TYPE_CHECKING:
