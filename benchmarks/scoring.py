@@ -123,7 +123,7 @@ def measure(
         "model": model,
         "revision": ours["float32"].revision,
         "data": data,
-        "clock": "CPU time" if cpu_time else "wall",
+        "clock": "CPU" if cpu_time else "wall",
         "rounds": rounds,
         **machine(),
         "one_post_ms": one_post(posts["tweets"][:16], classify, ours, turns, rounds),
