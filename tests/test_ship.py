@@ -107,6 +107,7 @@ def test_export_retrains_dropped_weights_and_overwrites_nothing(small, cli):
     np.testing.assert_allclose(load("shipped").score(texts), result.scores[-1], atol=1e-4)
     assert "not empty" in cli("export", result.folder, "shipped")[2]
     assert result.folder.name in cli("export", "nothing", "other")[2]
+    assert "Unknown setting" in cli("export", result.folder, "other", formt="onnx")[2]
 
 
 def test_export_retrains_a_run_that_unset_its_methods_default(small):

@@ -98,7 +98,8 @@ def _refuse_conflicts(
     if stored is not None and revision is not None:
         raise InputError("--revision is for a model on the Hub. A stored run has its own.")
     known = ["data", *(field.name for field in fields(TableOptions))]
-    if stored is None and (strangers := [name for name in options if name not in known]):
+    own = stored.config["settings"] if stored else {}  # such as a lexicon's file, which may have moved
+    if strangers := [name for name in options if name not in known and name not in own]:
         raise unknown("setting", strangers[0], known)
 
 # %% ../../nbs/shipping/export.ipynb #50f1863a
