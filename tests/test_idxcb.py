@@ -1,6 +1,7 @@
 """ID-XCB, its baselines and its experiments, on the synthetic sessions."""
 
 import json
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -230,6 +231,19 @@ def test_the_published_tables_agree_with_the_papers_own_averages():
     for _, rows in published("6", "idxcb").groupby("corpus"):
         figures = rows[["vanilla", "idxcb"]].to_numpy()
         np.testing.assert_allclose(figures[:-1].mean(axis=0), figures[-1], atol=0.001)
+
+
+@pytest.mark.parametrize("source", ["edos", "davidson", "told_br"])
+def test_the_larger_corpora_are_sources(corpora, source, capsys):
+    with (
+        patch("hatedebias.experiments.idxcb.run_jobs", side_effect=KeyboardInterrupt) as train,
+        patch("hatedebias.experiments.idxcb._cut", return_value={}),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        run_idxcb(source, method="vanilla", folds=1, quiet=True, **SMALL)
+    ((experiment, _),) = train.call_args.args[0]
+    assert len(experiment.benchmark.train) > 15_000 and "yes" in set(experiment.held_out["swearing"])
+    assert ("not in English" in capsys.readouterr().err) == (source == "told_br")
 
 
 def test_options_of_other_commands_are_named(capsys):

@@ -16,8 +16,10 @@ from safetensors import SafetensorError
 
 import hatedebias
 from hatedebias import InputError, Method, Run, RunError, run, stored_runs
+from hatedebias.data.catalog import open_data
 from hatedebias.data.demo import demo_posts
 from hatedebias.experiments import stages
+from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.in_memory import trial
 from hatedebias.models.pretrained import load_network, load_tokenizer, revision_of
 
@@ -34,6 +36,13 @@ def command(*words, **flags):
 def straight():
     """The scores of an undisturbed run, which never touched a store."""
     return trial("clf+cl", "agc").scores
+
+
+@pytest.fixture
+def brief(small):
+    """Settings for a run of a few steps, and its scores when undisturbed."""
+    settings = small | {"data": cut_down(open_data("demo"), 64)}
+    return settings, trial("clf+cl", "agc", **settings).scores
 
 
 @pytest.fixture
@@ -101,8 +110,8 @@ def test_running_out_of_memory_names_the_settings(small):
         run("a", "test-greedy", **small)
 
 
-def test_a_full_disk_costs_the_stage_in_hand(small, monkeypatch, straight, trained, tmp_path):
-    save = stages.save_file
+def test_a_full_disk_costs_the_stage_in_hand(brief, monkeypatch, trained, tmp_path):
+    (small, straight), save = brief, stages.save_file
 
     def fills_up(state, path):
         if len(trained) == 2:
@@ -119,7 +128,8 @@ def test_a_full_disk_costs_the_stage_in_hand(small, monkeypatch, straight, train
 
 
 @pytest.mark.parametrize("file", ["weights.safetensors", "stage.json"])
-def test_a_truncated_file_costs_its_own_stage(small, file, straight, trained):
+def test_a_truncated_file_costs_its_own_stage(brief, file, trained):
+    small, straight = brief
     os.truncate(run("ag", **small)._folders[1].path / file, 200)
     np.testing.assert_array_equal(run("agc", **small).scores, straight)
     assert trained == [1, 2, 2, 3]

@@ -139,7 +139,7 @@ def with_strategy(method: str) -> str:
     )
 
 
-def on_fold(method: str, where: Fold, lexicon: str, **settings: Any) -> Experiment:
+def on_fold(method: str, where: Fold, *, lexicon: str, **settings: Any) -> Experiment:
     "The experiment that trains `method` on one fold."
     words: dict[str, Any] = {"lexicon": lexicon} if "lexicon" in settings_of(method) else {}
     (split,) = where.data.held_out

@@ -43,7 +43,7 @@ class Trial(Scored):
         self.model = self.models[-1]
 
 
-TOY = {"data": "demo", "model": "demo", "preset": "quick", "lr": 3e-3, "device": "cpu"}
+TOY: dict[str, Any] = {"data": "demo", "model": "demo", "preset": "quick", "lr": 3e-3, "device": "cpu"}
 
 
 def trial(method: str, order: str | Sequence[str] | None = "ag", **settings: Any) -> Trial:

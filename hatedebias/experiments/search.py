@@ -79,7 +79,9 @@ def _on_sessions(source: Any, seeds: list[int], settings: dict[str, Any], **fixe
     name, words = open_lexicon(settings.pop("lexicon", None), corpora["source"])
     folds = list(list_folds(corpora, words, 1, seeds, "validation"))
     fixed["_presets"] = _untuned(session_presets(None, fixed["preset"]))
-    return lambda method, point: [(on_fold(method, k, name, **fixed, **point), [ATTRIBUTE]) for k in folds]
+    return lambda method, point: [
+        (on_fold(method, k, lexicon=name, **fixed, **point), [ATTRIBUTE]) for k in folds
+    ]
 
 # %% ../../nbs/experiments/search.ipynb #a476286e
 @dataclass(frozen=True, repr=False)

@@ -62,14 +62,13 @@ def in_turn(
 ) -> Iterator[tuple[Learner, np.ndarray, pd.DataFrame, dict[str, Any]]]:
     "Train stage after stage without a store. Each gets a new learner, and its parent's state alone."
     state: dict[str, torch.Tensor] = {}
-    for i, path in enumerate(paths):
+
+    def overall(done: float, what: str) -> None:
+        report((len(path) - 1 + done) / len(paths), what)
+
+    for path in paths:
         (learner := new_learner(experiment, device)).restore(state)
-        yield (
-            learner,
-            *advance(
-                experiment, learner, path, lambda done, what, i=i: report((i + done) / len(paths), what)
-            ),
-        )  # type: ignore[misc]
+        yield learner, *advance(experiment, learner, path, overall)
         state = learner.state()
 
 # %% ../../nbs/experiments/stages.ipynb #5a0795e1

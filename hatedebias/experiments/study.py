@@ -20,6 +20,7 @@ from ..data.lexicon import Lexicon
 from ..data.sessions import Sessions
 from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
 from ..evaluation.hatecheck import hatecheck_summary
+from ..evaluation.verdicts import mark_collapsed
 from ..store.runs import data_label, encoders_note
 from ..support.document import Document, Note, Table, percent
 from ..support.result import Result
@@ -236,6 +237,12 @@ def _summary(study: Study, part: str) -> tuple[str, Table]:
     columns = {heading: mean[name].map(percent) for name, heading in RATES.items()}
     columns |= {heading: mean[name].map(two_places) for name, heading in SUMS.items()}
     table = pd.DataFrame(columns | {"Pooled FPED": pooled["fped"].map(two_places)}).rename_axis("Method")
+    table.insert(
+        table.columns.get_loc("FNED"), "Above chance", (mean["fped"] - mean["fped_chance"]).map(two_places)
+    )
+    runs = folds.reset_index().join(study.variants["baseline"], on="variant")
+    if (broken := mark_collapsed(runs, ["variant"], ["baseline"]).groupby(runs["variant"]).sum()).any():
+        table["Collapsed folds"] = broken
     rows = f"{pooled['rows'].iloc[0]:,.0f} {config['split']} rows in {config['folds']} fold(s)"
     rows += f", {len(config['seeds'])} seeds" if len(config.get("seeds", ())) > 1 else ""
     title = f"{study.title(part)}, preset {config['preset']}: {rows}; means over folds, rates in percent"

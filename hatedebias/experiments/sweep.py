@@ -21,6 +21,7 @@ import torch
 import hatedebias
 from ..data.options import TableOptions
 from ..evaluation.slices import records
+from ..evaluation.verdicts import mark_collapsed
 from .cluster import WorkerCount, Workers, cores
 from .config import Experiment, new_learner, new_stage, open_given
 from .grid import Job, Node, grow, list_jobs, list_orders
@@ -45,7 +46,8 @@ class Sweep(Result):
 
     Attributes:
         runs: The stored runs. After a dry run there are none.
-        table: Their means over orders and seeds, in percent. After a dry run, the plan: stages, minutes and disk.
+        table: Their means over orders and seeds, in percent, and how many `collapsed`. After a dry run, the
+            plan: stages, minutes and disk.
     """
 
     runs: list[Run]
@@ -89,8 +91,12 @@ def _means(runs: Sequence[Run]) -> pd.DataFrame:
         cell = {"method": run.config["method"], "settings": changed, "stages": len(run.stages)}
         figures = pd.Series({heading: run.metrics[name] for name, heading in HEADINGS.items()}, dtype=float)
         rows.append(cell | dict(100 * figures))
-    cells = pd.DataFrame(rows).groupby(["method", "settings", "stages"], sort=False)
-    return pd.concat([cells.size().rename("runs"), cells.mean()], axis=1).reset_index()
+    each = pd.DataFrame(rows)
+    rates = each[["method", "settings", "stages"]].assign(**{k: each[v] / 100 for k, v in HEADINGS.items()})
+    cells = each.assign(collapsed=mark_collapsed(rates, ["method", "settings"], ["stages"]))
+    cells = cells.groupby(["method", "settings", "stages"], sort=False)
+    summary = [cells.size().rename("runs"), cells[[*HEADINGS.values()]].mean(), cells["collapsed"].sum()]
+    return pd.concat(summary, axis=1).reset_index()
 
 # %% ../../nbs/experiments/sweep.ipynb #85bcfb3d
 def _probe(node: Node, device: torch.device) -> tuple[float, float, float]:
