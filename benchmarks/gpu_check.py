@@ -32,7 +32,8 @@ from hatedebias.models.devices import autocast, choose_device
 from hatedebias.models.pretrained import load_network, load_tokenizer, quietly
 from hatedebias.training.loop import train_stage
 
-# Every strategy and debiaser once, over the fast path, the ordinary path and frozen layers.
+# Every strategy and debiaser once, over the fast path, the ordinary path and frozen layers. Batch
+# normalisation magnifies rounding in the demo encoder's nearly equal vectors, so the last two take smaller steps.
 METHODS: dict[str, dict[str, Any]] = {
     "finetune+fgm+threshold": {"radius": 0.05, "fast": False},
     "er+pgd+reweight": {"radius": 0.05, "ascent_steps": 2, "train_layers": 1},
@@ -43,8 +44,8 @@ METHODS: dict[str, dict[str, Any]] = {
     "ird+jtt": {},
     "tkd+fc": {"fc_support": 1},
     "swear-replay+anchor+cap+counterweight": {"train_layers": 1},
-    "vanilla+idxcb": {"constraint_share": 0.4},
-    "de": {"episodes": 2},
+    "vanilla+idxcb": {"constraint_share": 0.4, "lr": 3e-4},
+    "de": {"episodes": 2, "lr": 3e-4},
 }
 TOLERANCE = 0.01  # on the mean difference of scores: training magnifies rounding, but a fault does far more
 Outcomes = Iterator[tuple[bool | None, str]]

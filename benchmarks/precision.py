@@ -27,13 +27,15 @@ CASES: dict[str, tuple[int, int, dict[str, Any]]] = {
     "minilm": (256, 0, {"model": "sentence-transformers/all-MiniLM-L6-v2"}),
     "base-top": (256, 0, {**BASE, "layer": 2, "train_layers": 1}),
     "base": (96, 0, BASE),
-    "base-2": (1536, 1500, {**BASE, "layer": 2}),
+    "base-2": (1536, 1000, {**BASE, "layer": 2, "lr": 3e-4}),
 }
 
 
 def measure(data: Benchmark, case: str, precision: str, seed: int) -> dict[str, float]:
     rows, scored, settings = CASES[case]
-    train = data.train[data.train["attribute"] == "age"].sample(rows, random_state=seed)
+    train = data.train[data.train["attribute"] == "age"]
+    pool = train.groupby("label") if scored else train  # on so few rows, uneven classes teach only one answer
+    train = pool.sample(rows // 2 if scored else rows, random_state=seed)
     data = replace(data, train=train.reset_index(drop=True))
     experiment = configure("finetune", data, "quick", "cpu", precision=precision, seed=seed, **settings)
     learner = new_learner(experiment, torch.device("cpu"))
