@@ -154,7 +154,7 @@ def _onnx_engine(folder: Path, about: dict[str, Any], length: int, threads: int 
 
     run = _runner(folder / "model.onnx", about["int8"], threads or cpu_count(only_physical_cores=True))
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.enable_truncation(length, direction=tokenizer.truncation["direction"])
+    tokenizer.enable_truncation(length, direction=(tokenizer.truncation or {}).get("direction", "right"))
     tokenizer.no_padding()
 
     def engine(texts: list[str]) -> tuple[np.ndarray, dict[str, int]]:

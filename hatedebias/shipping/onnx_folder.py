@@ -37,7 +37,7 @@ def _write_tokenizer(scorer: Scorer, folder: Path, int8: bool) -> None:
     if scorer.encoder.network.config.model_type in PADS and source.pad_token is not None:
         tokenizer.enable_padding(pad_id=source.pad_token_id, pad_token=source.pad_token)
     tokenizer.save(str(folder / "tokenizer.json"))
-    about = {"format": SERVING_FORMAT, "threshold": 0.5, "max_length": length, "int8": int8}
+    about: dict[str, Any] = {"format": SERVING_FORMAT, "threshold": 0.5, "max_length": length, "int8": int8}
     about |= {"labels": scorer.verdict.labels, "positive": scorer.verdict.positive}
     about |= {"unknown": source.unk_token_id, "empty": scorer.tokenize([""]).flat().tolist()}
     write_json(folder / "serving.json", about)

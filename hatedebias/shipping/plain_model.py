@@ -66,7 +66,7 @@ def passages(width: int) -> list[tuple[Tensor, Tensor, Tensor]]:
     ]
 
 # %% ../../nbs/shipping/plain_model.ipynb #07525d86
-HEAD_SETTINGS = {"classifier_dropout": 0.0, "seq_classif_dropout": 0.0}
+HEAD_SETTINGS: dict[str, Any] = {"classifier_dropout": 0.0, "seq_classif_dropout": 0.0}
 HEAD_SETTINGS |= {"classifier_pooling": "cls", "classifier_bias": True, "classifier_activation": "linear"}
 
 
