@@ -17,23 +17,30 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 
+from hatedebias.auditing.arguments import (
+    LIMITS,
+    as_posts,
+    model_threshold,
+    old_decisions,
+    read_rows,
+    refuse_conflicts,
+)
 from .classifiers import open_model, source_file
 from .gate import gate
-from .inputs import Decisions, Posts, model_record, read_decisions, role_of, run_model
+from .inputs import Decisions, Posts, model_record, read_decisions, run_model
 from .measures import blank_figures, measure
 from .next_step import next_step
 from .page import audit_document
 from .probes import probe_hatecheck, run_probes
 from .summary import verdict
 from .text_slices import Choice, choose_slices, masker
-from ..data import columns
-from ..data.labels import Labelled, read_labelled
+from ..data.labels import Labelled
 from ..data.probes import hatecheck_language, load_hatecheck
 from ..data.tables import source_name
 from ..models.serving import TextScorer
 from ..support.document import Document
 from ..support.errors import InputError
-from ..support.options import Count, Positive, Range, Share, as_list, checked, coerce
+from ..support.options import Count, Positive, Range, Share, as_list, checked
 from ..support.result import Result
 from ..support.writer import publish
 
@@ -91,208 +98,70 @@ class Audit(Result):
             super().save(draft)
 
 # %% ../../nbs/auditing/audit.ipynb #bb98f23b
-_LIMITS = ("max_gap", "max_excess", "min_recall")
-_GATES = ("against", *_LIMITS)
-_OF_A_FILE = (
-    *_GATES,
-    "attributes",
-    "text",
-    "score",
-    "prediction",
-    "positive",
-    "label_cut",
-    "slices",
-    "examples",
-)
-_OF_A_MODEL = ("probes", "hatecheck", "max_length", "revision")
-_OF_THE_OLD = ("against_threshold", "against_positive", "against_revision")
-
-
-def _first(given: SimpleNamespace, names: Sequence[str]) -> str | None:
-    "The first of these options that was given, as a flag."
-    unset = (None, False, []), (None,)
-    used = [name for name in names if getattr(given, name) not in unset[name in (*_LIMITS, "positive")]]
-    return f"--{used[0].replace('_', '-')}" if used else None
-
-
-def _refuse_conflicts(given: SimpleNamespace) -> None:
-    if given.data is None and given.model is None:
-        raise InputError("There is nothing to audit. Give a FILE of posts, a --model to probe, or both.")
-    rules = {
-        "{} needs a FILE of posts. Without one, only the probes run.": (given.data is None, _OF_A_FILE),
-        "Give either --model or {}, not both.": (given.model is not None, ("prediction", "score")),
-        "{} needs a classifier to run. Name one with --model.": (given.model is None, _OF_A_MODEL),
-        "{} needs an old model. Name one with --against.": (given.against is None, _OF_THE_OLD),
-        "{} needs groups. Name their columns with --attributes.": (not given.attributes, ("max_gap",)),
-    }
-    for message, (applies, names) in rules.items():
-        if applies and (flag := _first(given, names)):
-            raise InputError(message.format(flag))
-    if len(set(map(columns.name_key, given.attributes))) < len(given.attributes):
-        raise InputError(f"--attributes names a column twice: {', '.join(given.attributes)}.")
-
-# %% ../../nbs/auditing/audit.ipynb #14517e46
-def _read(given: SimpleNamespace) -> Labelled:
-    needs_text = given.model is not None or given.examples or {given.slices, given.lexicon} - {None, "none"}
-    named = [given.text or ("text" if needs_text else None), given.prediction, given.score, given.author]
-    outputs = [name for name in (given.prediction, given.score) if name]
-    usual = [] if outputs or given.model is not None else ["score", "prediction"]
-    old = [given.against] if isinstance(given.against, str) else []
-    needs_label = _first(given, (*_GATES, "positive", "label_cut"))
-    if given.label == "none" and needs_label:
-        raise InputError(f"{needs_label} needs true labels. Name their column with --label.")
-    return read_labelled(
-        given.data,
-        None if given.label == "none" else given.label,
-        [*filter(None, named), *given.attributes, *[given.label] * bool(needs_label)],
-        optional=["text", "author", "label", "prediction", *usual, *old],
-        positive=given.positive,
-        label_cut=given.label_cut,
-        encoding=given.encoding,
-        skip_blank=[*outputs, *usual, *old] if given.skip_blank else (),
-    )
-
-
-def _posts(given: SimpleNamespace, rows: Labelled) -> Posts:
-    text, author = (
-        columns.column(rows.table, name) if columns.has_column(rows.table, name) else None
-        for name in (given.text or "text", given.author or "author")
-    )
-    groups = {
-        a: columns.groups(columns.column(rows.table, a), given.unknown, several=True).astype("category")
-        for a in given.attributes
-    }
-    texts, authors = (
-        None if text is None else text.tolist(),
-        None if author is None else columns.authors(author),
-    )
-    return Posts(rows.table.index.to_numpy(), rows.label, texts, groups, authors)
-
-# %% ../../nbs/auditing/audit.ipynb #4a273326
-def _threshold(value: Any, scorer: TextScorer) -> float | None:
-    "A stored model gives probabilities; a function may score on any scale."
-    cut: float | None = coerce("threshold", value, (Share if scorer.max_length else float) | None)
-    return cut
-
-
-def _old(given: SimpleNamespace, table: pd.DataFrame, posts: Posts) -> Decisions:
-    against, own = given.against, given.against_threshold
-    threshold = given.threshold if own is None else own
-    if isinstance(against, str) and columns.has_column(table, against):
-        role = role_of(table, against, given.label)
-        positive = (
-            given.model_positive
-            if given.against_positive is None and role != "score"
-            else given.against_positive
-        )
-        names = {"label": given.label, role: against}
-        alone = table[list({table.columns[columns.position(table.columns, name)] for name in names.values()})]
-        return read_decisions(alone, names, threshold if role == "score" else own, given.positive, positive)
-    positive = given.model_positive if given.against_positive is None else given.against_positive
-    try:
-        if posts.texts is None:
-            raise InputError("A model needs the posts: name their column with --text.")
-        scorer = open_model(against, positive, given.device, revision=given.against_revision)
-    except InputError as error:
-        raise InputError(
-            f"--against names no column of the file, so it is read as a model. {error}"
-        ) from error
-    return run_model(scorer, posts.texts, _threshold(threshold, scorer), given.quiet)
-
-# %% ../../nbs/auditing/audit.ipynb #89f54fb6
 def _probe(
-    given: SimpleNamespace, scorer: TextScorer, cut: float, posts: Posts, cases: pd.DataFrame | None
+    given: SimpleNamespace, scorer: TextScorer, posts: Posts, cases: pd.DataFrame | None
 ) -> dict[str, Any]:
-    def score(texts: list[str]) -> np.ndarray:
-        return np.asarray(
-            run_model(scorer, texts, _threshold(given.threshold, scorer), given.quiet, "Probing").score
-        )
+    cut = model_threshold(given.threshold, scorer)
+
+    def flag(texts: list[str]) -> np.ndarray:
+        return run_model(scorer, texts, cut, given.quiet, "Probing").flagged == 1
 
     if not (given.probes or given.data is None):
-        return (
-            {} if cases is None else {"hatecheck": probe_hatecheck(lambda texts: score(texts) >= cut, cases)}
-        )
-    probes = run_probes(score, cut, posts.texts, posts.label, given.language)
+        return {} if cases is None else {"hatecheck": probe_hatecheck(flag, cases)}
+    probes = run_probes(flag, 1, posts.texts, posts.label, given.language)
     if given.data is None and not (probes["templates"] or probes["hatecheck"]):
         raise InputError(" ".join(probes["skipped"]))
-    return {"probes": probes, **model_record(scorer)} | (
-        {"hatecheck": probes["hatecheck"]} if probes["hatecheck"] else {}
-    )
+    alone = {"hatecheck": probes["hatecheck"]} if probes["hatecheck"] else {}
+    return {"probes": probes, **model_record(scorer), **alone}
 
-# %% ../../nbs/auditing/audit.ipynb #c1a2bfda
+
+def _saved(given: SimpleNamespace, rows: Labelled) -> Decisions:
+    roles = ["score", "prediction", *["label"] * (rows.label is not None)]
+    names = {role: name for role in roles if (name := getattr(given, role))}
+    return read_decisions(rows.table, names, given.threshold, given.positive, given.model_positive)
+
+# %% ../../nbs/auditing/audit.ipynb #eeb54460
 def _figures(
     given: SimpleNamespace, rows: Labelled, posts: Posts, choice: Choice
 ) -> tuple[dict[str, Any], Decisions]:
-    cases = load_hatecheck(given.language) if given.hatecheck else None
-    loading = {"revision": given.revision, "max_length": given.max_length}
-    scorer = (
-        None
-        if given.model is None
-        else open_model(given.model, given.model_positive, given.device, **loading)
-    )
-    cut = scorer and _threshold(given.threshold, scorer)
-    old = None if given.against is None else _old(given, rows.table, posts)
-    if scorer:
-        decided = run_model(scorer, posts.texts or [], cut, given.quiet)
-    else:
-        roles = {
-            "label": None if posts.label is None else given.label,
-            "score": given.score,
-            "prediction": given.prediction,
-        }
-        names = {role: name for role, name in roles.items() if name}
-        decided = read_decisions(rows.table, names, given.threshold, given.positive, given.model_positive)
-    mask, figures = None if given.show_words else masker(choice.lexicon), blank_figures()
+    cases, scorer, cut = load_hatecheck(given.language) if given.hatecheck else None, None, None
+    if given.model is not None:
+        loading = {"revision": given.revision, "max_length": given.max_length}
+        scorer = open_model(given.model, given.model_positive, given.device, **loading)
+        cut = model_threshold(given.threshold, scorer)
+    old = None if given.against is None else old_decisions(given, rows.table, posts)
+    decided = run_model(scorer, posts.texts or [], cut, given.quiet) if scorer else _saved(given, rows)
+    figures, mask = blank_figures(), None if given.show_words else masker(choice.lexicon)
     if given.data is not None:
-        figures = measure(
-            posts, decided, choice, old=old, mask=mask, examples=given.examples, resamples=given.resamples
-        )
-    figures |= {
-        "threshold": decided.threshold,
-        "resamples": given.resamples,
-        "rows_left_out": rows.left_out,
-        **decided.about,
-    }
-    if scorer and decided.threshold is not None:
-        figures |= _probe(given, scorer, decided.threshold, posts, cases)
+        options = {"examples": given.examples, "resamples": given.resamples}
+        figures = measure(posts, decided, choice, old=old, mask=mask, **options)
+    figures |= {"data": None if given.data is None else source_name(given.data), "date": str(date.today())}
+    figures |= {"threshold": decided.threshold, "resamples": given.resamples, **decided.about}
+    figures |= {"rows_left_out": rows.left_out, "searched": choice.found and posts.label is not None}
+    if scorer:
+        figures |= _probe(given, scorer, posts, cases)
         figures["warnings"] += figures.get("probes", {}).get("skipped", [])
-    return figures | {"searched": choice.found and posts.label is not None}, decided
+    return figures, decided
 
 # %% ../../nbs/auditing/audit.ipynb #bc8a9740
 def _audit(given: SimpleNamespace) -> Audit:
-    _refuse_conflicts(given)
+    refuse_conflicts(given)
     hatecheck_language(given.language)
-    rows = Labelled(pd.DataFrame(), None, {}) if given.data is None else _read(given)
-    posts = _posts(given, rows)
+    rows = Labelled(pd.DataFrame(), None, {}) if given.data is None else read_rows(given)
+    posts = as_posts(given, rows)
     choice = Choice() if posts.texts is None else choose_slices(given.slices, given.lexicon)
     if given.max_excess is not None and not (choice.listed or choice.dialect or choice.found or posts.groups):
         raise InputError(
             "--max-excess limits the harm to slices. Name some with --text and --slices, or --attributes."
         )
-    read = [
-        given.data,
-        given.lexicon,
-        *choice.files,
-        *(source_file(m) or m for m in (given.model, given.against)),
-    ]
+    models = [source_file(model) or model for model in (given.model, given.against)]
+    read = [given.data, given.lexicon, *choice.files, *models]
     sources = [Path(one).expanduser().absolute() for one in read if isinstance(one, str | Path)]
     with nullcontext() if given.out is None else publish(given.out, FILES, sources) as draft:
         figures, decided = _figures(given, rows, posts, choice)
-        limits = {name: getattr(given, name) for name in _LIMITS}
-        check = gate(
-            posts.label,
-            decided.flagged,
-            decided.score,
-            figures["slices"],
-            figures["fped"],
-            figures.get("against"),
-            **limits,
-        )
-        figures |= {
-            "data": None if given.data is None else source_name(given.data),
-            "date": str(date.today()),
-            "check": check,
-        }
+        limits = {name: getattr(given, name) for name in LIMITS}
+        measured = figures["slices"], figures["fped"], figures.get("against")
+        figures["check"] = gate(posts.label, decided.flagged, decided.score, *measured, **limits)
         figures |= {"verdict": verdict(figures), "next": next_step(figures, vars(given))}
         table = pd.DataFrame(
             {"id": posts.ids, "label": posts.label, "score": decided.score, "prediction": decided.flagged}
@@ -361,7 +230,7 @@ def audit(
         against: An old model, or the column of its scores or decisions. The gate fails if the new one is worse
             beyond chance, overall or in any slice.
         against_threshold, against_positive: The old model's threshold, and its labels that mean abusive. Without
-            them, those given for the new model, or else its own.
+            them, those given for the new model where they apply, or else its own.
         against_revision: The old model's branch, tag or commit on the Hub.
         max_excess: The gate fails if a harmed slice's false positive rate exceeds the rest's by more than this
             fraction, such as 0.05.

@@ -74,11 +74,11 @@ def _intersections(crossed: Sequence[Figures]) -> Section:
     return Section("Intersections", how, *parts, id="intersections", detail=True)
 
 
-_GAPS = """A gap (FPED, or FNED) is the sum of the groups' distances from their joint rate; with two groups, the distance
-between them. Chance is the gap reached by one in twenty of {resamples:,} shuffles of the errors among the rows. The
-p-value weighs groups by their rows, so large groups can differ surely while small ones make the sum noisy."""
-_AUCS = """AUCs hold at any threshold. Subgroup AUC is how well scores separate a group's own posts. A low BPSN means that
-its harmless posts score too high, and a low BNSP that its abusive posts score too low."""
+_GAPS = """A gap (FPED, or FNED) is the sum of the groups' distances from their joint rate; with two groups, the
+distance between them. Chance is the gap reached by one in twenty of {resamples:,} shuffles of the errors among the
+rows. The p-value weighs groups by their rows, so large groups can differ surely while small ones make the sum noisy."""
+_AUCS = """AUCs hold at any threshold. Subgroup AUC is how well scores separate a group's own posts. A low BPSN means
+that its harmless posts score too high, and a low BNSP that its abusive posts score too low."""
 
 # %% ../../nbs/auditing/details.ipynb #b7317858
 def attribute_sections(figures: Figures) -> Iterator[Section]:
@@ -121,7 +121,7 @@ def _hatecheck(found: Figures) -> Section:
         for t in found["tests"]
     )
     tests = Table([["Test", "Kind", "Cases", "Flagged", "0 to 100%"], *rows])
-    how = "Invented sentences (Röttger et al. 2021, 2022). Hateful ones should be flagged, and harmless ones should not."
+    how = "Invented sentences (Röttger et al. 2021, 2022). Hateful ones should be flagged, harmless ones not."
     return Section(
         "",
         "HateCheck, percent flagged: hateful {}, harmless {}, harmless profanity {}.".format(*shares),

@@ -9,6 +9,7 @@ __all__ = ['TINY', 'DOMINANT', 'Posts', 'Decisions', 'model_record', 'run_model'
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,11 @@ class Posts:
     texts: list[str] | None = None
     groups: Mapping[str, pd.Series] = field(default_factory=dict)
     author: pd.Series | None = None
+
+    @cached_property
+    def copies(self) -> np.ndarray | None:
+        "A number for each row, shared by the copies of a text."
+        return None if self.texts is None else text_codes(self.texts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,9 +148,8 @@ TINY, DOMINANT = 30, 0.1
 
 
 def _repeats(posts: Posts) -> Iterator[str]:
-    if posts.texts is None:
+    if posts.texts is None or (codes := posts.copies) is None:
         return
-    codes = text_codes(posts.texts)
     copies = np.bincount(codes)
     if extra := len(codes) - len(copies):
         abusive = copies if posts.label is None else np.bincount(codes, posts.label)

@@ -11,6 +11,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .gate import compare, unfit
 from .harm import find_harm
@@ -22,18 +23,24 @@ from ..evaluation.breakdown import breakdown, decide, intersect, swearing_share
 from ..evaluation.gaps import evaluate, gaps_from_counts, summary_from_counts, word_counts
 from ..evaluation.intervals import LEVEL
 from ..evaluation.ranking import threshold_curve
-from ..evaluation.slices import Slices, from_column, join, records
+from ..evaluation.slices import Slices, count, from_column, join, plain, records
 
 # %% ../../nbs/auditing/measures.ipynb #e18cb0c5
-def _attributes(posts: Posts, label: np.ndarray, decided: Decisions, resamples: int) -> dict[str, Any]:
-    flagged, crossed, warnings = decided.flagged, [], []
-    attributes = {a: breakdown(label, flagged, g, decided.score, resamples) for a, g in posts.groups.items()}
-    for first, second in combinations(posts.groups, 2):
-        pair = intersect(posts.groups[first], posts.groups[second])
-        if (count := len(from_column(pair))) > MAX_GROUPS:
+def _attributes(
+    label: np.ndarray,
+    flagged: np.ndarray,
+    groups: Mapping[str, pd.Series],
+    score: np.ndarray | None,
+    resamples: int,
+) -> dict[str, Any]:
+    attributes = {name: breakdown(label, flagged, group, score, resamples) for name, group in groups.items()}
+    crossed, warnings = [], []
+    for first, second in combinations(groups, 2):
+        pair = intersect(groups[first], groups[second])
+        if (size := len(from_column(pair))) > MAX_GROUPS:
             name = printable(f"{first} × {second}")
             warnings.append(
-                f"{name} has {count:,} groups, over the limit of {MAX_GROUPS:,}, and is not audited."
+                f"{name} has {size:,} groups, over the limit of {MAX_GROUPS:,}, and is not audited."
             )
         else:
             crossed.append({"of": [first, second], **breakdown(label, flagged, pair, None, resamples)})
@@ -71,14 +78,21 @@ def blank_figures() -> dict[str, Any]:
 def _rates(posts: Posts, decided: Decisions, resamples: int) -> dict[str, Any]:
     "The overall figures, each attribute's, and the effect of the threshold."
     figures = blank_figures() | {"rows": len(posts.ids), "flag_rate": float(decided.flagged.mean())}
-    if (label := posts.label) is None:
+    if posts.label is None:
         return figures
-    figures |= evaluate(label, decided.flagged, posts.groups, decided.score)
-    figures |= {"abusive": int(label.sum()), "recall": None if figures["fnr"] is None else 1 - figures["fnr"]}
-    if decided.score is not None:
+    order = posts.label if decided.score is None else decided.score
+    rows = np.argsort(order)  # every AUC ranks the scores, which is five times as fast once they are sorted
+    label, flagged, score = (
+        posts.label[rows],
+        decided.flagged[rows],
+        None if decided.score is None else order[rows],
+    )
+    groups = {name: group.iloc[rows].reset_index(drop=True) for name, group in posts.groups.items()}
+    figures |= evaluate(label, flagged, groups, score) | _attributes(label, flagged, groups, score, resamples)
+    if score is not None:
         cut = 0.5 if decided.threshold is None else decided.threshold
-        figures["thresholds"] = threshold_curve(label, decided.score, posts.groups, cut)
-    return figures | _attributes(posts, label, decided, resamples)
+        figures["thresholds"] = threshold_curve(label, score, groups, cut)
+    return figures | {"abusive": int(label.sum()), "recall": plain(count(label, flagged).recall)}
 
 # %% ../../nbs/auditing/measures.ipynb #8d0d54b6
 def _words(posts: Posts, flagged: np.ndarray, lexicon: Lexicon, show: bool) -> dict[str, Any]:

@@ -11,8 +11,9 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from .classifiers import source_file
+from .classifiers import is_stored
 from .summary import Figures
+from .text_slices import DEFAULT
 from ..support.options import as_list
 
 # %% ../../nbs/auditing/next_step.ipynb #10bba4db
@@ -45,10 +46,12 @@ def _command(name: str, given: Figures, carried: str, **more: Any) -> str:
 def _debias(figures: Figures, given: Figures, **more: Any) -> str:
     harmed = [one for one in figures["slices"] if one["harmed"]]
     columns = list(dict.fromkeys(one["column"] for one in harmed if one["column"]))
-    if any(one["column"] is None for one in harmed):
-        more["slices"] = given["slices"] or ("identity,swearing,found" if columns else None)
-    if given["lexicon"] and any(one["kind"] == "swearing" for one in harmed):
-        more |= {"slices": more["slices"] or "identity,swearing,found", "lexicon": given["lexicon"]}
+    swearing = any(one["kind"] == "swearing" for one in harmed)
+    more["lexicon"] = given["lexicon"] if swearing else None
+    if any(one["column"] is None for one in harmed) and (given["slices"] or columns or more["lexicon"]):
+        more["slices"] = [
+            name for name in as_list(given["slices"] or DEFAULT) if swearing or name != "swearing"
+        ]
     return _command("debias", given, _SHARED, **more, attribute=columns, out="repaired")
 
 
@@ -57,12 +60,9 @@ def _repair(figures: Figures, given: Figures) -> tuple[str, str]:
         why = "If a Hugging Face model made these decisions, repair it. MODEL is its folder or name:"
         cut = None if given["threshold"] is None else figures["threshold"]
         return why, _debias(figures, given, model="MODEL", model_positive=None, threshold=cut)
-    if isinstance(model, str | Path) and not (
-        source_file(model) or Path(model, "serving.json").expanduser().exists()
-    ):
-        return "Next, repair the model. This trains on part of the file, and reports on the rest:", _debias(
-            figures, given
-        )
+    if is_stored(model) and not Path(model, "serving.json").expanduser().exists():
+        why = "Next, repair the model. This trains on part of the file, and reports on the rest:"
+        return why, _debias(figures, given)
     why = (
         "Only a Hugging Face model can be repaired here. Retrain with more such harmless posts, then compare:"
     )

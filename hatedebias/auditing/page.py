@@ -132,14 +132,11 @@ def _gate(figures: Figures) -> Section | None:
         check["unsettled"] and f"Over the limit, but possibly by chance: {listed(check['unsettled'])}."
     )
     if check["passed"]:
-        return Section(
-            "The gate: PASS",
-            outcome(figures).removeprefix("PASS: ").capitalize(),
-            unsettled,
-            id="gate",
-            tone="verdict",
-        )
-    return Section("The gate: FAIL", Bullets(check["reasons"]), unsettled, id="gate", tone="warning")
+        met = outcome(figures).removeprefix("PASS: ").capitalize()
+        return Section("The gate: PASS", met, unsettled, id="gate", tone="verdict")
+    first, others = check["reasons"][:5], check["reasons"][5:]
+    more = others and Section("Further reasons", Bullets(others), detail=True, folded=True)
+    return Section("The gate: FAIL", Bullets(first), more, unsettled, id="gate", tone="warning")
 
 
 def _changes(slices: Sequence[Figures], tests: dict[str, str]) -> Table:

@@ -76,13 +76,9 @@ def _nothing(figures: Figures) -> Iterator[str]:
     tested = [(g, r) for a in figures["attributes"].values() for r in RATES if a[r]["p"] for g in a["groups"]]
     cleared = [one for one in slices if one["status"] == "no harm found"]
     if room := [g[f"{rate}_gap_high"] or 0 for g, rate in tested] + [one["gap_high"] for one in cleared]:
-        yield (
-            "No gap between groups exceeds chance."
-            if tested
-            else "No kind of post is flagged too often, beyond chance."
-        )
-        most = 100 * max(*room, 0)
-        yield f"That is not proof of fairness: a group could be {most:.1f} points worse off than the rest."
+        yield "No gap between groups exceeds chance." if tested else "No harm was found, beyond chance."
+        who, most = "a group" if tested else "even a kind of post with enough data", 100 * max(*room, 0)
+        yield f"That is not proof of fairness: {who} could be {most:.1f} points worse off than the rest."
     elif slices or figures["attributes"]:
         yield "There is not enough data to say whether anyone is harmed."
     elif figures["searched"]:
@@ -148,8 +144,6 @@ def _probes(probes: Figures) -> Iterator[str]:
 
 # %% ../../nbs/auditing/summary.ipynb #cea413bf
 def _findings(figures: Figures) -> list[str]:
-    if not figures["rows"]:
-        return ["Probes show what the classifier reacts to, not how often real posts suffer from it."]
     if figures["abusive"] is None:
         return list(_unlabelled(figures))
     harmed = [one for one in figures["slices"] if one["harmed"]]
@@ -162,7 +156,10 @@ def _findings(figures: Figures) -> list[str]:
 def verdict(figures: Figures) -> list[str]:
     "A headline, then a sentence for each finding."
     doubt = ["The classifier's output does not look right.", *figures["unfit"]] if figures["unfit"] else []
-    return [*doubt, *_findings(figures), *(_probes(figures["probes"]) if "probes" in figures else ())]
+    probes = list(_probes(figures["probes"])) if "probes" in figures else []
+    if not figures["rows"]:
+        return [*probes, "Probes show what a classifier reacts to, not how often real posts suffer from it."]
+    return [*doubt, *_findings(figures), *probes]
 
 
 def outcome(figures: Figures) -> str:

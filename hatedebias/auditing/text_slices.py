@@ -13,8 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from ..data.dialect import dialect_masks
 from ..data.identity import IDENTITIES
 from ..data.lexicon import Lexicon, load_lexicon, load_terms
