@@ -133,7 +133,7 @@ website:
               - evaluation/ranking.ipynb
               - evaluation/breakdown.ipynb
               - evaluation/hatecheck.ipynb
-              - evaluation/calibration.ipynb
+              - results/calibration.ipynb
           - section: Models
             contents:
               - models/devices.ipynb

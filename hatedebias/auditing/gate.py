@@ -103,13 +103,13 @@ def compare(
     new_score: ArrayLike | None = None,
     texts: Sequence[str] | None = None,
     mask: Callable[[str], str] = str,
+    copies: np.ndarray | None = None,
 ) -> dict[str, Any]:
     "Whether the new model is worse beyond chance, `overall` or in any of `slices`. `mask` hides words in names."
     abusive, flags = binary("label", label), [binary("prediction", f) for f in (old_flags, new_flags)]
     every = join(len(abusive), [from_masks({"All posts": np.ones(len(abusive))}, "all"), slices])
-    tables = _changes(
-        abusive, flags, (old_score, new_score), every, None if texts is None else text_codes(texts)
-    )
+    copies = text_codes(texts) if copies is None and texts is not None else copies
+    tables = _changes(abusive, flags, (old_score, new_score), every, copies)
     _judge(tables, slices)
     kept = ["before", "after", "change", "low", "high", "p", "worse"]
     columns = {test: records(table.set_index("rows")[kept]) for test, table in tables.items()}

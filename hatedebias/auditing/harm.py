@@ -136,12 +136,14 @@ def find_harm(
     slices: Slices,
     texts: Sequence[str] | None = None,
     search: bool = False,
+    copies: np.ndarray | None = None,
 ) -> list[dict[str, Any]]:
     "A record for each slice, and with `search` for each found one: the harmed first, then by excess."
     flags = binary("prediction", flagged)
     abusive = np.zeros(len(flags), bool) if label is None else binary("label", label)
     posts = None if texts is None else list(texts)
-    copies = np.arange(len(flags)) if posts is None else text_codes(posts)
+    if copies is None:
+        copies = np.arange(len(flags)) if posts is None else text_codes(posts)
     weights = worth(~abusive, flags, copies) + worth(abusive, flags, copies)
     p = np.full(len(slices), np.nan) if label is None else _chance(*_sides(abusive, flags, slices, weights))
     p = p / shares(slices.about, ~np.isnan(p))
