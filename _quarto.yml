@@ -74,6 +74,7 @@ website:
           - results/reproduction.ipynb
           - results/hatedebias.ipynb
           - results/idxcb.ipynb
+          - results/paper_map.ipynb
           - results/recommended.ipynb
           - results/benchmark.ipynb
           - results/speed.ipynb
@@ -138,12 +139,12 @@ website:
             contents:
               - models/devices.ipynb
               - models/pretrained.ipynb
-              - models/tokens.ipynb
-              - models/fast.ipynb
-              - models/encoder.ipynb
-              - models/classifier.ipynb
               - models/labels.ipynb
               - models/margin.ipynb
+              - models/tokens.ipynb
+              - models/encoder.ipynb
+              - models/fast.ipynb
+              - models/classifier.ipynb
               - models/scorer.ipynb
               - models/serving.ipynb
           - section: Training
@@ -168,17 +169,17 @@ website:
               - experiments/stages.ipynb
               - experiments/run.ipynb
               - experiments/grid.ipynb
+              - experiments/cluster.ipynb
               - experiments/scheduler.ipynb
               - experiments/sweep.ipynb
               - experiments/search.ipynb
+              - experiments/folds.ipynb
               - experiments/study.ipynb
               - experiments/idxcb.ipynb
               - experiments/in_memory.ipynb
               - experiments/check.ipynb
               - experiments/notebook.ipynb
               - experiments/papermill_hook.ipynb
-              - experiments/cluster.ipynb
-              - experiments/folds.ipynb
           - section: Reports
             contents:
               - reports/published.ipynb
@@ -195,35 +196,34 @@ website:
               - reports/report.ipynb
               - reports/sessions.ipynb
               - reports/session_charts.ipynb
-              - reports/formats.ipynb
           - section: Auditing
             contents:
               - auditing/inputs.ipynb
+              - auditing/classifiers.ipynb
               - auditing/text_slices.ipynb
-              - auditing/found.ipynb
               - auditing/harm.ipynb
-              - auditing/measures.ipynb
+              - auditing/found.ipynb
               - auditing/probes.ipynb
               - auditing/gate.ipynb
+              - auditing/measures.ipynb
+              - auditing/summary.ipynb
+              - auditing/next_step.ipynb
               - auditing/page.ipynb
+              - auditing/details.ipynb
               - auditing/audit.ipynb
               - auditing/check_data.ipynb
-              - auditing/classifiers.ipynb
-              - auditing/details.ipynb
-              - auditing/next_step.ipynb
-              - auditing/summary.ipynb
           - section: Shipping
             contents:
               - shipping/table_files.ipynb
               - shipping/predict.ipynb
+              - shipping/run_model.ipynb
               - shipping/plain_model.ipynb
               - shipping/onnx_graph.ipynb
               - shipping/int8.ipynb
               - shipping/onnx_folder.ipynb
+              - shipping/check.ipynb
               - shipping/card.ipynb
               - shipping/export.ipynb
-              - shipping/check.ipynb
-              - shipping/run_model.ipynb
           - section: Repair
             contents:
               - repair/state.ipynb

@@ -30,5 +30,5 @@ for file in SITE.rglob("*.html"):
 if (terms := SITE / "terms.html").exists():
     entries = json.loads((SITE / "search.json").read_text(encoding="utf-8"))
     entries = [entry for entry in entries if not entry["href"].startswith("terms.html")]
-    entries += definitions(terms.read_text(encoding="utf-8"))
+    entries[:0] = definitions(terms.read_text(encoding="utf-8"))  # in a tie, the earlier entry wins
     (SITE / "search.json").write_text(json.dumps(entries), encoding="utf-8")

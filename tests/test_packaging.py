@@ -75,6 +75,11 @@ def test_every_import_is_a_requirement_with_a_tested_version(root):
                 imported |= {alias.name.partition(".")[0] for alias in node.names}
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.partition(".")[0])
-    brought = {"distributed", "click", "IPython"}  # by dask[distributed], papermill and ipykernel
+    brought = {
+        "distributed",
+        "cloudpickle",
+        "click",
+        "IPython",
+    }  # by dask[distributed], papermill and ipykernel
     outside, homes = imported - sys.stdlib_module_names - brought - {"hatedebias"}, packages_distributions()
     assert not [name for name in outside if not canonical(homes[name]) & declared]
