@@ -29,7 +29,9 @@ website:
           - terms.ipynb
       - section: Guides
         contents:
+          - guides/audit.ipynb
           - guides/audit_and_debias.ipynb
+          - guides/ship.ipynb
           - guides/first_experiment.ipynb
           - guides/compare_methods.ipynb
           - guides/add_a_method.ipynb
@@ -38,6 +40,8 @@ website:
           - guides/gpus_and_clusters.ipynb
       - section: The two papers
         contents:
+          - papers/hatedebias.ipynb
+          - papers/idxcb.ipynb
           - section: Strategies
             contents:
               - strategies/baselines.ipynb
@@ -211,6 +215,7 @@ website:
               - auditing/page.ipynb
               - auditing/details.ipynb
               - auditing/audit.ipynb
+              - auditing/arguments.ipynb
               - auditing/check_data.ipynb
           - section: Shipping
             contents:
