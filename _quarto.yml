@@ -81,6 +81,7 @@ website:
           - results/paper_map.ipynb
           - results/recommended.ipynb
           - results/benchmark.ipynb
+          - results/calibration.ipynb
           - results/speed.ipynb
       - section: Reference
         contents:
@@ -138,7 +139,6 @@ website:
               - evaluation/ranking.ipynb
               - evaluation/breakdown.ipynb
               - evaluation/hatecheck.ipynb
-              - results/calibration.ipynb
           - section: Models
             contents:
               - models/devices.ipynb
