@@ -87,7 +87,8 @@ def _variants(
             "layer": _layers(model, fixed["revision"], settings.get("layer"))
         }
         for recipe, point in points(list(typed), axes):
-            make = partial(on_fold, recipe, lexicon=lexicon, **{**fixed, **point})
+            untold: Callable[..., Experiment] = partial(on_fold, recipe, lexicon=lexicon)
+            make = partial(untold, **fixed, **point)
             variant = Variant(typed[recipe], make, make(first))
             tags = [variant.method, short[model] if len({*short.values()}) == len(models) else model][
                 : len(models)
