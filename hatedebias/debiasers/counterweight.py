@@ -63,15 +63,19 @@ def fold(model: Classifier, correction: Tensor, weight: float) -> None:
         outputs = correction.new_tensor([0, 1])
     assert last is not None
     step = torch.outer(outputs, weight * correction)
-    last.weight -= step[:, :-1]
-    last.bias -= step[:, -1]
+    last.weight.sub_(step[:, :-1])
+    last.bias.sub_(step[:, -1])
 
 # %% ../../nbs/debiasers/counterweight.ipynb #94410cf6
 def best_weight(
     margin: np.ndarray, shift: np.ndarray, label: np.ndarray, group: np.ndarray, most: float, tolerance: float
 ) -> float:
     "The λ for `margin - λ × shift`. A `group` of -1 is unknown."
-    abusive, groups, found = label == 1, {"all": [None if g < 0 else str(g) for g in group]}, []
+    abusive, groups, found = (
+        label == 1,
+        {"all": np.array([None if g < 0 else str(g) for g in group], object)},
+        [],
+    )
     missed = np.mean(margin[abusive] < 0)
     for weight in np.linspace(0, most, 13):
         moved = margin - weight * shift
