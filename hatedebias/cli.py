@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import hatedebias
-from .support.declarations import Declaration, Setting, declaration
+from .support.declarations import Declaration, Setting, declaration, summary
 from .support.errors import InputError, RunError
 from .support.files import writing
 
@@ -169,15 +169,15 @@ def _declare(parser: ArgumentParser, command: Command) -> None:
 
 
 def _parser(words: Sequence[str] = ()) -> ArgumentParser:
-    "Only the command that `words` name is read, if they name one."
+    "Only the command that `words` name gets its flags, so that no other is read."
     parser = ArgumentParser("hatedebias", description="Measure and remove bias in abuse classifiers.")
     choices = parser.add_subparsers(required=True, metavar="COMMAND", dest="_command")
-    for name in [word for word in words[:1] if word in COMMANDS] or COMMANDS:
-        summary = _plain(declaration(COMMANDS[name].function).summary)
-        _declare(
-            choices.add_parser(name, help=summary, argument_default=SUPPRESS, allow_abbrev=False),
-            COMMANDS[name],
-        )
+    named = [word for word in words[:1] if word in COMMANDS]
+    for name in named or COMMANDS:
+        text = _plain(summary(COMMANDS[name].function))
+        command = choices.add_parser(name, help=text, argument_default=SUPPRESS, allow_abbrev=False)
+        if named:
+            _declare(command, COMMANDS[name])
     return parser
 
 # %% ../nbs/cli.ipynb #8caf0175
