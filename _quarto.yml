@@ -30,7 +30,7 @@ website:
       - section: Guides
         contents:
           - guides/audit.ipynb
-          - guides/audit_and_debias.ipynb
+          - guides/repair.ipynb
           - guides/ship.ipynb
           - guides/first_experiment.ipynb
           - guides/compare_methods.ipynb
@@ -75,6 +75,7 @@ website:
               - idxcb/de.ipynb
       - section: Results
         contents:
+          - results/repair.ipynb
           - results/reproduction.ipynb
           - results/hatedebias.ipynb
           - results/idxcb.ipynb
@@ -232,9 +233,16 @@ website:
           - section: Repair
             contents:
               - repair/state.ipynb
+              - repair/aims.ipynb
+              - repair/case.ipynb
+              - repair/teacher.ipynb
+              - repair/generated.ipynb
               - repair/training.ipynb
+              - repair/debiasers.ipynb
+              - repair/choosing.ipynb
               - repair/judging.ipynb
+              - repair/summary.ipynb
+              - repair/record.ipynb
               - repair/debias.ipynb
-              - repair/counterweight.ipynb
           - api.ipynb
           - cli.ipynb

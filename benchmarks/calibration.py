@@ -138,8 +138,8 @@ def two_models(
             else []
         )
         slices = join(size, [some.slices, from_terms(some.texts, found)])
-        given = (old, new) if scores else (None, None)
-        return not compare(some.label, old > 0, new > 0, slices, *given, some.texts)["passed"]
+        first, second = (old, new) if scores else (None, None)
+        return not compare(some.label, old > 0, new > 0, slices, first, second, some.texts)["passed"]
 
     return study
 

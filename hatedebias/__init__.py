@@ -35,7 +35,7 @@ if _typing.TYPE_CHECKING:
     from hatedebias.models.serving import TextScorer as TextScorer
     from hatedebias.models.serving import load as load
     from hatedebias.repair.debias import debias as debias
-    from hatedebias.repair.judging import Debiased as Debiased
+    from hatedebias.repair.summary import Debiased as Debiased
     from hatedebias.reports.document import Report as Report
     from hatedebias.reports.report import report as report
     from hatedebias.shipping.export import export as export

@@ -136,7 +136,9 @@ def _against(
     posts: Posts, old: Decisions, new: Decisions, slices: Slices, mask: Callable[[str], str]
 ) -> dict[str, Any]:
     assert posts.label is not None
-    found = compare(posts.label, old.flagged, new.flagged, slices, old.score, new.score, posts.texts, mask)
+    found = compare(
+        posts.label, old.flagged, new.flagged, slices, old.score, new.score, posts.texts, mask, posts.copies
+    )
     failures = [
         f"The old model is no standard. {reason}" for reason in unfit(posts.label, old.flagged, old.score)
     ]
@@ -153,7 +155,8 @@ def measure(
     figures, texts, rows = _rates(posts, decided, resamples), posts.texts, len(posts.ids)
     columns = [from_column(group, name) for name, group in posts.groups.items()]
     slices = join(rows, columns + ([] if texts is None else [choice.build(texts)]))
-    found = find_harm(posts.label, decided.flagged, slices, texts, choice.found) if len(slices) or choice.found else []
+    wanted = len(slices) or choice.found
+    found = find_harm(posts.label, decided.flagged, slices, texts, choice.found, posts.copies) if wanted else []
     figures["warnings"][:0] = [*find_warnings(posts, slices, figures["groups"]), *decided.warnings]
     if texts is not None and (examples or old):
         slices = join(rows, [slices, rebuild([one for one in found if one["kind"] == "found"], texts)])

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MISSING', 'MAX_GROUPS', 'printable', 'listed', 'fault', 'name_key', 'position', 'column', 'has_column', 'tidy',
-           'cell_lists', 'groups', 'is_blank', 'numbers', 'scores', 'score_cut', 'authors', 'labels']
+           'cell_lists', 'groups', 'is_blank', 'numbers', 'scores', 'score_cut', 'authors']
 
 # %% ../../nbs/data/columns.ipynb #b1913f20
 import ast
@@ -249,11 +249,3 @@ def score_cut(series: pd.Series, threshold: float | str | None) -> float | None:
 def authors(series: pd.Series) -> pd.Series:
     "Each row's author, missing where it is unknown."
     return _text(series).str.strip().mask(is_blank(series))
-
-# %% ../../nbs/data/columns.ipynb #ccd2d85a
-def labels(*args: Any, **options: Any) -> np.ndarray:  # until its callers have moved
-    from hatedebias.data.labels import labels as read
-
-    if ((found := read(*args, **options)) < 0).any():
-        raise fault(args[0], found < 0, "Fill it in, or remove the row.")
-    return found

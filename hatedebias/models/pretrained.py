@@ -81,7 +81,7 @@ def config_of(model: str, revision: str | None = None) -> dict[str, Any]:
 
 # %% ../../nbs/models/pretrained.ipynb #3efbf0af
 @contextmanager
-def quietly(model: str = "") -> Iterator[None]:
+def quietly() -> Iterator[None]:
     "Keep Transformers' notes and progress bars to itself."
     from transformers.utils import logging
 

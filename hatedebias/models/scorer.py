@@ -77,11 +77,6 @@ class Scorer(Classifier):
         super().__init__(encoder, nn.Sequential(OrderedDict(outputs=outputs, verdict=verdict)))
         self.outputs, self.verdict, self._write = outputs, verdict, write
         self.revision = str(encoder.spec.revision)
-        self.scored, self.cut = 0, 0
-
-    @property
-    def truncated(self) -> float:
-        return self.cut / max(self.scored, 1)
 
     @property
     def last_layer(self) -> nn.Linear | None:
@@ -112,7 +107,6 @@ class Scorer(Classifier):
             tokens = self.tokenize(texts[start : start + 2048])
             scores.append(self.score(tokens))
             report((start + len(tokens)) / len(texts), "scoring")
-            self.scored, self.cut = self.scored + len(tokens), self.cut + int(tokens.truncated.sum())
         return np.concatenate(scores)
 
     def save(self, folder: Path) -> None:

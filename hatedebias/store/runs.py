@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['HEADINGS', 'Scored', 'data_label', 'revisions', 'encoders_note', 'Run', 'stored_runs', 'same_scores', 'still_current',
-           'comparable', 'percent']
+           'comparable']
 
 # %% ../../nbs/store/runs.ipynb #f93f2032
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,9 +21,6 @@ from .folders import StageFolder, Store, read_record, store_folder
 from ..support.document import Document, Note, Table, percent
 from ..support.errors import InputError
 from ..support.result import Result
-
-# %% ../../nbs/store/runs.ipynb #87b549ab
-_all_ = [percent]
 
 # %% ../../nbs/store/runs.ipynb #05b3328d
 class Scored:
