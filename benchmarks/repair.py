@@ -2,7 +2,7 @@
 
     python -m benchmarks.repair edos gab --seeds 3,4,5 [--successive] [--teacher NAME] [--encoder minilm]
 
-Each run adds its rows to benchmarks/measured/repair.csv, and one that is there already is skipped.
+Each run adds its rows to benchmarks/repair.csv, and one that is there already is skipped.
 """
 
 import argparse
@@ -105,7 +105,7 @@ def main() -> None:
     parser.add_argument("--successive", action="store_true", help="three calls in turn, in place of one")
     parser.add_argument("--no-probes", action="store_true")
     parser.add_argument("--work", type=Path, default=Path("runs/repair"), help="folder for the models")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "measured/repair.csv")
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "repair.csv")
     o = parser.parse_args()
     for name in o.corpora:
         for seed in map(int, o.seeds.split(",")):
