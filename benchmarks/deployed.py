@@ -26,14 +26,22 @@ def corpus(name: str) -> pd.DataFrame:
 
 def train(rows: pd.DataFrame, encoder: str, seed: int) -> tuple[Any, Any]:
     """Three epochs of AdamW, in batches of about 32 posts of like length."""
-    (name, lr), rng, lengths = ENCODERS[encoder], np.random.default_rng(seed), rows["text"].str.len().to_numpy()
+    (name, lr), rng, lengths = (
+        ENCODERS[encoder],
+        np.random.default_rng(seed),
+        rows["text"].str.len().to_numpy(),
+    )
     torch.manual_seed(seed)
     tokenizer = AutoTokenizer.from_pretrained(name, model_max_length=128)
-    model = AutoModelForSequenceClassification.from_pretrained(name, id2label={0: "harmless", 1: "abusive"}).train()
+    model = AutoModelForSequenceClassification.from_pretrained(
+        name, id2label={0: "harmless", 1: "abusive"}
+    ).train()
     optimiser, batches = torch.optim.AdamW(model.parameters(), fused=True), []
     for _ in range(3):
         pools = np.array_split(rng.permutation(len(rows)), len(rows) // 256)
-        epoch = np.array_split(np.concatenate([pool[lengths[pool].argsort()] for pool in pools]), len(rows) // 32)
+        epoch = np.array_split(
+            np.concatenate([pool[lengths[pool].argsort()] for pool in pools]), len(rows) // 32
+        )
         batches += [rows.iloc[epoch[i]] for i in rng.permutation(len(epoch))]
     for step, batch in enumerate(batches):
         optimiser.param_groups[0]["lr"] = lr * (1 - step / len(batches))

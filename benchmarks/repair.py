@@ -55,7 +55,13 @@ def measure(scorer: Scorer, test: pd.DataFrame, slices: Slices, language: str | 
     figures |= {"fpr": count(label, margin >= cut).fpr, "slices_recall": np.nanmean(inside.recall)}
     figures |= {"own_recall": own.recall, "own_f1_macro": own.f1_macro}
     if language:
-        found = run_probes(lambda texts: expit(margins(scorer, texts) - cut), 0.5, test["text"][:1000].tolist(), None, language)
+        found = run_probes(
+            lambda texts: expit(margins(scorer, texts) - cut),
+            0.5,
+            test["text"][:1000].tolist(),
+            None,
+            language,
+        )
         for probe, name in PROBES:
             figures[f"{probe}_{name}"] = (found.get(probe) or {}).get(name)
     return figures
@@ -65,7 +71,9 @@ PROBES = [("templates", "harmless_flagged"), ("templates", "abusive_flagged"), (
 PROBES += [("hatecheck", "harmless_flagged"), ("hatecheck", "hateful_flagged")]
 
 
-def one_call(folder: Path, name: str, test: pd.DataFrame, probes: bool, **settings: Any) -> Iterator[dict[str, Any]]:
+def one_call(
+    folder: Path, name: str, test: pd.DataFrame, probes: bool, **settings: Any
+) -> Iterator[dict[str, Any]]:
     """The default call, and the two controls that it trained."""
     seen: list[Any] = []
 
@@ -75,9 +83,13 @@ def one_call(folder: Path, name: str, test: pd.DataFrame, probes: bool, **settin
 
     out, started = folder / ("taught" if settings["teacher"] else "fixed"), time.process_time()
     with patch.object(import_module("hatedebias.repair.debias"), "train_candidates", watched):
-        result = debias(folder / "log.csv", folder / "model", out, overwrite=True, **OPTIONS.get(name, {}), **settings)
+        result = debias(
+            folder / "log.csv", folder / "model", out, overwrite=True, **OPTIONS.get(name, {}), **settings
+        )
     print(result, flush=True)
-    about = {key: result.metrics[key] for key in ("outcome", "shipped")} | {"cpu_seconds": round(time.process_time() - started)}
+    about = {key: result.metrics[key] for key in ("outcome", "shipped")} | {
+        "cpu_seconds": round(time.process_time() - started)
+    }
     slices, language = slices_on(test, out), ("pt" if name == "told_br" else "en") if probes else None
     for model, candidate in seen[1][0].items() if seen else ():
         yield {"model": model, **about, **measure(candidate.restore(seen[0]), test, slices, language)}
@@ -87,7 +99,9 @@ def successive(folder: Path, test: pd.DataFrame, **settings: Any) -> Iterator[di
     """Three calls on the same log, for three slices in turn. Every row is measured on the first."""
     models, outcomes = [folder / "model"], [dict[str, str]()]
     for name in ("women", "swearing", "Jews" if folder.name.startswith("gab") else "men"):
-        result = debias(folder / "log.csv", models[-1], folder / name, slices=name, overwrite=True, **settings)
+        result = debias(
+            folder / "log.csv", models[-1], folder / name, slices=name, overwrite=True, **settings
+        )
         print(result, flush=True)
         models.append(result.model)
         outcomes.append({key: result.metrics[key] for key in ("outcome", "shipped")})
@@ -109,16 +123,30 @@ def main() -> None:
     o = parser.parse_args()
     for name in o.corpora:
         for seed in map(int, o.seeds.split(",")):
-            key = dict(zip(KEY, (name, o.encoder, o.teacher or "none", seed, "successive" if o.successive else "one")))
+            key = dict(
+                zip(
+                    KEY, (name, o.encoder, o.teacher or "none", seed, "successive" if o.successive else "one")
+                )
+            )
             if o.out.is_file() and (pd.read_csv(o.out)[KEY] == pd.Series(key)).all(axis=1).any():
                 continue
             deploy(folder := o.work / f"{name}-{o.encoder}-{seed}", name, o.encoder, seed)
-            test = pd.read_csv(folder / "test.csv", keep_default_na=False, na_values=dict.fromkeys(OPTIONS["hatedebias"]["attribute"].split(","), ""))
+            test = pd.read_csv(
+                folder / "test.csv",
+                keep_default_na=False,
+                na_values=dict.fromkeys(OPTIONS["hatedebias"]["attribute"].split(","), ""),
+            )
             settings = {"seed": seed, "teacher": o.teacher}
-            rows = successive(folder, test, **settings) if o.successive else one_call(folder, name, test, not o.no_probes, **settings)
+            rows = (
+                successive(folder, test, **settings)
+                if o.successive
+                else one_call(folder, name, test, not o.no_probes, **settings)
+            )
             table = pd.DataFrame([key | row for row in rows])
             print(table.drop(columns=KEY).round(3).to_string(index=False), flush=True)
-            pd.concat([*([pd.read_csv(o.out)] if o.out.is_file() else []), table]).to_csv(o.out, index=False, float_format="%.5g")
+            pd.concat([*([pd.read_csv(o.out)] if o.out.is_file() else []), table]).to_csv(
+                o.out, index=False, float_format="%.5g"
+            )
 
 
 if __name__ == "__main__":

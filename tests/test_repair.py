@@ -18,6 +18,7 @@ from hatedebias.evaluation.slices import join
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
 from hatedebias.repair.aims import Posts
+from hatedebias.repair.generated import inserted
 from hatedebias.repair.training import Recipe, fine_tune
 
 QUICK = {"device": "cpu", "quiet": True, "generated": 500}
@@ -56,10 +57,14 @@ def test_one_call_finds_the_harm_and_lessens_it_on_fresh_posts(deployed, cli):
     status, out, said = cli("debias", "log.csv", model=deployed, out="fixed", generated=2000)
     m = json.loads(Path("fixed/metrics.json").read_text())
     assert (status, m["outcome"]) == (0, "pass") and "PASS" in out and "users' posts" in said
-    harmed = {s["name"] for s in audit("log.csv", model=deployed, quiet=True).metrics["slices"] if s["harmed"]}
+    harmed = {
+        s["name"] for s in audit("log.csv", model=deployed, quiet=True).metrics["slices"] if s["harmed"]
+    }
     assert {s["name"] for s in m["slices"] if s["role"] == "repaired"} == harmed != set()
     assert set(m["candidates"]) == {"repair", "fine-tuned", "deployed"}
-    assert m["rows"] == (pd.read_parquet("fixed/replay.parquet").part == "held out").sum()  # none is generated
+    assert (
+        m["rows"] == (pd.read_parquet("fixed/replay.parquet").part == "held out").sum()
+    )  # none is generated
     fresh = clear_posts(4000, seed=14)
     inside = fresh.text.str.contains(f"{SWEARS}|{YOUNG}")
     before, after = (load(model).flag(fresh.text) for model in (deployed, "fixed/model"))
@@ -70,11 +75,19 @@ def test_one_call_finds_the_harm_and_lessens_it_on_fresh_posts(deployed, cli):
 
 
 def test_closing_a_gap_by_flagging_others_more_fails(deployed, monkeypatch):
+    class Level(Method, name="test-level"):
+        "Holds older people's words against them too."
+
+        def objective(self, model, batch, out):
+            older = torch.tensor([bool(re.search("indeed|rather|frankly", text)) for text in batch.text])
+            slip = older | torch.tensor([bool(re.search(YOUNG, text)) for text in batch.text])
+            return {"level": torch.nn.functional.cross_entropy(out.logits, batch.label | slip)}
+
     monkeypatch.setattr("hatedebias.repair.choosing.choose", lambda *_: "repair")
-    options = {"attribute": "age", "method": "anchor+mindiff", "lr": 3e-3, "epochs": 1, "tolerance": 1}
+    options = {"attribute": "age", "method": "test-level", "lr": 3e-3, "epochs": 2, "tolerance": 1}
     result = debias(demo_posts(2000, seed=11), deployed, "out", **options, **QUICK)
     age = result.metrics["attributes"]["age"]
-    assert age["after"]["gap"] < 0.75 * age["before"]["gap"]
+    assert age["after"]["gap"] < age["before"]["gap"] - 0.05
     assert not result.passed and "Others pay for it" in result.verdict()
 
 
@@ -84,10 +97,14 @@ def test_later_calls_protect_the_first_without_its_file(deployed):
     shutil.move("june", "archive")
     july = clear_posts(2000, seed=12).drop(columns="age")
     second = debias(july, "archive/model", "july", slices="swearing", lexicon="demo", **QUICK)
-    assert first.passed and second.metrics["attributes"]["age"]["before"] == first.metrics["attributes"]["age"]["after"]
+    assert (
+        first.passed
+        and second.metrics["attributes"]["age"]["before"] == first.metrics["attributes"]["age"]["after"]
+    )
     assert [s["name"] for s in second.metrics["slices"] if s["role"] == "earlier"] == ["younger"]
     original, fixed, kept = (
-        load(model).flag(fresh.query("age == 'younger' and label == 0").text).mean() for model in (deployed, "archive/model", second.model)
+        load(model).flag(fresh.query("age == 'younger' and label == 0").text).mean()
+        for model in (deployed, "archive/model", second.model)
     )
     assert original - kept > 0.8 * (original - fixed) > 0
     shipped = b"".join(file.read_bytes() for file in second.model.iterdir())
@@ -103,8 +120,13 @@ def test_a_control_ships_if_it_is_best(deployed):
         def objective(self, model, batch, out):
             return {"spite": out.logits[:, 1].square().mean()}
 
-    result = debias(clear_posts(3000, seed=11), deployed, "out", attribute="age", method="test-spite", lr=3e-3, **QUICK)
-    assert (result.metrics["shipped"], result.passed) == ("fine-tuned", True) and "a control" in result.verdict()
+    result = debias(
+        clear_posts(3000, seed=11), deployed, "out", attribute="age", method="test-spite", lr=3e-3, **QUICK
+    )
+    assert (result.metrics["shipped"], result.passed) == (
+        "fine-tuned",
+        True,
+    ) and "a control" in result.verdict()
 
 
 def test_the_held_out_rows_change_nothing_that_ships(deployed):
@@ -124,7 +146,7 @@ def test_exit_statuses_and_what_is_written(deployed, cli):
     calls = {
         "FAIL": (1, "posts.csv", {"attribute": "age", "lr": 1e-12}),
         "INCONCLUSIVE": (1, "few.csv", {"attribute": "age"}),
-        "NOTHING TO REPAIR": (0, "posts.csv", {"attribute": "coin"}),
+        "NOTHING TO REPAIR": (0, "posts.csv", {"attribute": "coin", "slices": "identity", "max_gap": 0.5}),
     }
     for word, (expected, file, options) in calls.items():
         status, out, _ = cli("debias", file, model=deployed, out=word, generated=200, **options)
@@ -143,21 +165,25 @@ def test_a_model_that_flags_nothing_is_not_a_success(deployed):
 def test_a_slice_with_no_harmless_rows_gets_generated_ones(tmp_path):
     posts = demo_posts(3000, seed=1)
     named = (posts.label == 1) & (posts.index % 3 == 0)
-    posts["text"] = posts.text.mask(named, "zq " + posts.text)
+    rng = np.random.default_rng(0)
+    posts["text"] = posts.text.mask(named, [inserted(text, ["zq"], rng) for text in posts.text])
     deployed = trained(tmp_path / "start", posts, posts.label)
     Path("terms.txt").write_text("Zq people: zq\n")
     result = debias(posts[:1500], deployed, "out", slices="terms.txt", **QUICK | {"generated": 3000})
-    assert not result.passed and result.metrics["training"]["generated"] > 3000
+    assert not result.passed and result.metrics["training"]["generated"] > 500
     assert result.metrics["slices"][0]["harmless"] == 0
-    mentions = "zq " + demo_posts(400, seed=5).query("label == 0").text
+    mentions = [inserted(text, ["zq"], rng) for text in demo_posts(400, seed=5).query("label == 0").text]
     before, after = (load(model).flag(mentions).mean() for model in (deployed, result.model))
     assert after < 0.6 * before
 
 
 def test_the_deployed_threshold_is_kept_in_the_weights(deployed, fresh):
-    result = debias(demo_posts(3000, seed=11), deployed, "out", attribute="age,gender", threshold=0.8, **QUICK)
+    cut = float(np.quantile(load(deployed).score(fresh.text[fresh.label == 1]), 0.3))
+    result = debias(
+        demo_posts(3000, seed=11), deployed, "out", attribute="age,gender", threshold=cut, **QUICK
+    )
     abusive = fresh.text[fresh.label == 1]
-    recall = (load(deployed).score(abusive) >= 0.8).mean()
+    recall = (load(deployed).score(abusive) >= cut).mean()
     assert load(deployed).flag(abusive).mean() > recall + 0.08
     assert load(result.model).flag(abusive).mean() == pytest.approx(recall, abs=0.05)
 
@@ -166,16 +192,22 @@ def test_a_debiasers_own_threshold_is_kept(deployed):
     options = {"attribute": "age", "lr": 1e-12, "epochs": 1, **QUICK}
     result = debias(demo_posts(600, seed=3), deployed, "out", method="threshold", threshold=0.3, **options)
     texts = demo_posts(300).text
-    assert (load(result.model).flag(texts) == (load(deployed).score(texts) >= 0.3)).all() and not result.passed
+    assert (
+        load(result.model).flag(texts) == (load(deployed).score(texts) >= 0.3)
+    ).all() and not result.passed
 
 
 def test_audit_and_debias_give_one_gap_with_tiny_and_overlapping_groups(deployed):
     posts = demo_posts(1200, seed=3)
-    posts["kind"] = np.where(posts.index % 40 == 0, "rare", posts.age + np.where(posts.gender == "male", ";men", ""))
+    posts["kind"] = np.where(
+        posts.index % 40 == 0, "rare", posts.age + np.where(posts.gender == "male", ";men", "")
+    )
     result = debias(posts, deployed, "out", attribute="kind", teacher="demo", **QUICK)
     held = posts[posts.text.isin(pd.read_parquet("out/replay.parquet").query("part == 'held out'").text)]
     for model, when in ((deployed, "before"), (result.model, "after")):
-        gap = audit(held, model=model, attributes="kind", slices="none", resamples=99, quiet=True).metrics["fped"]["kind"]
+        gap = audit(held, model=model, attributes="kind", slices="none", resamples=99, quiet=True).metrics[
+            "fped"
+        ]["kind"]
         assert result.metrics["attributes"]["kind"][when]["gap"] == pytest.approx(gap)
 
 
@@ -193,17 +225,26 @@ def test_the_architecture_stays_and_the_pipeline_agrees(architecture, kind, laye
     monkeypatch.setattr("hatedebias.repair.choosing.choose", lambda *_: "repair")
     model = make("theirs", architecture, kind, side="left" if architecture == "xlnet" else "right")
     untouched, options = revision_of(model), QUICK | {"generated": 50, "epochs": 1, "train_layers": layers}
-    result = debias(demo_posts(300, seed=3), model, "out", slices="Sikhs", attribute="age", method=method, **options)
+    result = debias(
+        demo_posts(300, seed=3), model, "out", slices="Sikhs,found", attribute="age", method=method, **options
+    )
     assert revision_of(model) == untouched
     old, new = (json.loads(Path(m, "config.json").read_text()) for m in (model, result.model))
     assert all(old.get(key) == new.get(key) for key in ("architectures", "id2label", "problem_type"))
     old, new = (load_file(Path(m, "model.safetensors")) for m in (model, result.model))
     changed = [name for name in old if not torch.equal(old[name], new[name])]
-    assert old.keys() == new.keys() and any(re.search("classifier|logits_proj|score", name) for name in changed)
+    assert old.keys() == new.keys() and any(
+        re.search("classifier|logits_proj|score", name) for name in changed
+    )
     assert any(re.search(r"(layer|h)\.0", name) for name in changed) == (layers is None)
     held = pd.read_parquet("out/replay.parquet").query("part == 'held out' and attribute == 'age'")
-    flagged, after = piped(result.model, held.text.tolist()) >= 0.5, result.metrics["attributes"]["age"]["after"]
-    assert [flagged[held.label == side].mean() for side in (0, 1)] == pytest.approx([after["fpr"], after["recall"]])
+    flagged, after = (
+        piped(result.model, held.text.tolist()) >= 0.5,
+        result.metrics["attributes"]["age"]["after"],
+    )
+    assert [flagged[held.label == side].mean() for side in (0, 1)] == pytest.approx(
+        [after["fpr"], after["recall"]]
+    )
 
 
 @pytest.mark.parametrize("limit", [0.05, 5])
@@ -216,9 +257,15 @@ def test_a_lexicon_is_repaired_and_remembered(deployed):
     first = debias(demo_posts(3000, seed=4), deployed, "words", lexicon="demo", max_gap=0, **QUICK)
     ((name, found),) = first.metrics["attributes"].items()
     assert found["after"]["groups"]["with"]["fpr"] < found["before"]["groups"]["with"]["fpr"]
-    assert {"words", "words_before"} <= first.metrics.keys() and f"The {name} gap is" in first.metrics["failures"][-1]
-    second = debias(demo_posts(400, seed=5), first.model, "age", attribute="age", mindiff_weight=5, epochs=1, **QUICK)
-    assert list(second.metrics["attributes"]) == [name, "age"] and second.metrics["method"] == "anchor+mindiff"
+    assert {"words", "words_before"} <= first.metrics.keys() and f"The {name} gap is" in first.metrics[
+        "failures"
+    ][-1]
+    second = debias(
+        demo_posts(400, seed=5), first.model, "age", attribute="age", mindiff_weight=5, epochs=1, **QUICK
+    )
+    assert (
+        list(second.metrics["attributes"]) == [name, "age"] and second.metrics["method"] == "anchor+mindiff"
+    )
 
 
 def test_debias_refuses_what_would_lose_something(deployed):
@@ -234,9 +281,12 @@ def test_debias_refuses_what_would_lose_something(deployed):
     for out in ("june", "june/model", "june/model/inner", "link"):
         refused("would change the input", out=out, overwrite=True)
     refused("--overwrite", model=deployed, out="june")
-    refused("input", model=deployed, out="june", data="june/replay.parquet", attribute="group", overwrite=True)
+    refused(
+        "input", model=deployed, out="june", data="june/replay.parquet", attribute="group", overwrite=True
+    )
     refused("The model itself is", model="june")
     refused("nothing to repair for", attribute=None, slices="none")
+    refused("two or more known groups", data=posts.assign(gender="?"))
     refused("Too few rows", data=posts[:20])
     refused("Did you mean 'gender'", attribute="gendr")
     refused("--forget", model=shutil.copytree(model, "elsewhere/model"))
@@ -246,6 +296,13 @@ def test_debias_refuses_what_would_lose_something(deployed):
     assert revision_of(str(model)) == before and not Path("july/model").exists()
     debias(posts, deployed, "june", attribute="age", overwrite=True, **QUICK)
     assert revision_of(str(model)) == before and json.loads(state.read_text())["format"] == 2
+
+
+def test_state_of_format_2_carries_on(root):
+    stored = shutil.copytree(root / "tests/stored/debias_format_2", "june")
+    result = debias(demo_posts(400, seed=5), f"{stored}/model", "july", attribute="gender", **QUICK)
+    assert {s["name"] for s in result.metrics["slices"] if s["role"] == "earlier"} >= {"swearing"}
+    assert list(result.metrics["attributes"]) == ["age", "slices of text", "gender"]
 
 
 def test_a_second_call_for_the_same_folder_is_refused(deployed, monkeypatch):

@@ -116,7 +116,7 @@ def onnx_extra(name: str) -> Any:
         return import_module(name)
     except ImportError as error:
         raise InputError(
-            f"ONNX needs {name}, which is missing. Install it with: pip install 'hatedebias[onnx]'"
+            f"ONNX needs {name}, which is missing. Install the onnx extra, in a clone: pip install '.[onnx]'"
         ) from error
 
 # %% ../../nbs/models/serving.ipynb #b4fe0059

@@ -74,17 +74,17 @@ def find_aims(
     flagged: np.ndarray,
     columns: Slices,
     choice: Choice,
-    named: Collection[str],
+    named: Collection[Slice],
     insist: bool = False,
 ) -> dict[Slice, str]:
-    "The role of each slice of the new file. `named` has the kinds of slice that the user asked for one by one."
+    "The role of each slice of the new file. `named` has the slices of text that the user asked for one by one."
     found = find_harm(
         label, flagged, join(len(texts), [columns, choice.build(list(texts))]), list(texts), choice.found
     )
     settled, roles = {record["column"] for record in found if record["harmed"]}, {}
     for record in found:
         one = Slice(record["name"], record["kind"], tuple(record["terms"]), record["column"])
-        if _is_aim(record, one.kind in named if one.column is None else one.column not in settled, insist):
+        if _is_aim(record, one in named if one.column is None else one.column not in settled, insist):
             roles[one] = "repaired"
         elif record["harmless"] >= ENOUGH:
             roles[one] = "watched"

@@ -26,12 +26,12 @@ from ..support.text import text_codes
 # %% ../../nbs/repair/case.ipynb #f5ae32af
 @dataclass(frozen=True)
 class Request:
-    "What to repair. `in_text` is the attribute for slices of the text; `named` has the kinds asked for one by one."
+    "What to repair. `in_text` is the attribute for slices of the text; `named` has those asked for one by one."
 
     attributes: tuple[str, ...]
     choice: Choice
     in_text: str | None
-    named: frozenset[str]
+    named: frozenset[Slice]
 
 
 def request(attribute: Any, slices: Any, lexicon: Any, memory: Memory) -> Request:
@@ -55,12 +55,12 @@ def request(attribute: Any, slices: Any, lexicon: Any, memory: Memory) -> Reques
                 "There is nothing to repair for. Name columns with --attribute, or leave out --slices none."
             )
         return Request(attributes, choice, None, frozenset())
-    broad = choice.found or "identity" in map(str, as_list(wanted))
+    searched = {"identity", "found", *(["swearing"] if choice.found or "identity" in as_list(wanted) else [])}
+    singly = [] if wanted is None else [name for name in as_list(wanted) if str(name).lower() not in searched]
+    named = choose_slices(singly, lexicon if "swearing" in singly else "none").listed
     words = choice.lexicon if slices is None and lexicon is not None else None
     name = "slices of text" if words is None else f"words {words.digest[:4]}"
-    return Request(
-        attributes, choice, name, frozenset({"terms"} if broad else {"terms", "identity", "swearing"})
-    )
+    return Request(attributes, choice, name, frozenset(named))
 
 # %% ../../nbs/repair/case.ipynb #714486a6
 def new_rows(
@@ -87,7 +87,12 @@ def new_rows(
     )
 
 
-def check_rows(rows: pd.DataFrame) -> None:
+def check_rows(rows: pd.DataFrame, attributes: Sequence[str] = ()) -> None:
+    for name in attributes:
+        if rows["group"][rows["attribute"] == name].nunique() < 2:
+            raise InputError(
+                f"Column {name!r} needs two or more known groups. Check --attribute and --unknown."
+            )
     for part in ("held out", "train"):
         found = rows[rows["part"] == part]
         harmless, abusive = (
@@ -105,12 +110,13 @@ USED = {"train": 50_000, "threshold": 10_000, "held out": 50_000}
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    "`rows` has the number of each one's `post` among `posts`. `unseen` stands in for the margins of posts once trained on."
+    "`rows` has each one's `post` among `posts`. `unseen` stands in for the margins of posts once trained on."
 
     rows: pd.DataFrame
     posts: Posts
     part: np.ndarray
     unseen: np.ndarray
+    new_label: np.ndarray  # of every post of the new file
 
     @property
     def train(self) -> Posts:
@@ -168,4 +174,6 @@ def build_case(
     inside = posts.repaired.pick([one.column is None for one in posts.repaired.about]).mask()[post]
     group = rows["group"].mask(rows["attribute"] == asked.in_text, np.where(inside, "with", "without"))
     unseen = np.where(first["margin"].isna(), incoming, first["margin"])
-    return Case(rows.assign(post=post, group=group), posts, first["part"].to_numpy(), unseen)
+    return Case(
+        rows.assign(post=post, group=group), posts, first["part"].to_numpy(), unseen, file["label"].to_numpy()
+    )

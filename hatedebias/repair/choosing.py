@@ -90,6 +90,7 @@ def train_candidates(
         repair = finish("repair", teacher.unseen, own := False, **done)
     else:
         done = debias_with(scorer, rows, tuning, methods, recipe, tolerance, repairing)
-        repair = finish("repair", train.margin, own := scorer.offset.item() != deployed.offset, **done)
+        own = scorer.offset.item() != deployed.offset or any(m.name == "threshold" for m in methods)
+        repair = finish("repair", train.margin, own, **done)
     candidates = {"repair": repair, "fine-tuned": plain, "deployed": deployed}
     return candidates, "repair" if own else choose(tuning, {name: said[name] for name in candidates})

@@ -24,7 +24,7 @@ from .case import Case, Request, build_case, check_rows, new_rows, request
 from .choosing import Candidate, as_it_is, train_candidates
 from .debiasers import choose_methods
 from .judging import over_limit
-from .record import by_attribute, notes_on, ship, verdict, write_rest
+from .record import FILES, by_attribute, notes_on, ship, verdict, write_rest
 from .state import Memory, recall
 from .summary import Debiased
 from .teacher import embedder
@@ -32,7 +32,7 @@ from .training import Recipe, layers_to_train, margins, within
 from ..shipping.card import model_name
 from ..support.console import Progress, progress_bar, say
 from ..support.errors import InputError
-from ..support.options import Count, Positive, Range, Share, Weight, checked
+from ..support.options import Count, Positive, Range, Share, Weight, as_list, checked
 from ..support.writer import publish
 
 # %% ../../nbs/repair/debias.ipynb #47aa4aa8
@@ -179,9 +179,11 @@ def _repair(
 
 
 def _training(
-    o: SimpleNamespace, scorer: Scorer, case: Case, candidates: dict[str, Candidate], chosen: str, unused: int
+    o: SimpleNamespace, scorer: Scorer, case: Case, candidates: dict[str, Candidate], chosen: str
 ) -> dict[str, Any]:
-    recipe = {name: getattr(o.recipe, name) for name in ("batch_size", "seed", "teacher")}
+    recipe = {name: getattr(o.recipe, name) for name in ("batch_size", "seed")}
+    recipe["teacher"] = o.recipe.teacher and model_name(o.recipe.teacher)
+    unused = max(0, len(case.new_label) - len(case.part))
     done = {"epochs": 0, "lr": 0.0, "share": 1.0, "full_cost": 0.0} | candidates.get(
         "repair", candidates[chosen]
     ).training
@@ -198,60 +200,51 @@ def _attributes(asked: Request, memory: Memory) -> Sequence[str]:
     return [*(name for name in memory.gaps if name not in new), *new]
 
 # %% ../../nbs/repair/debias.ipynb #b8f567f7
+def _read(o: SimpleNamespace, asked: Request) -> tuple[pd.DataFrame, dict[str, int]]:
+    for warning in asked.choice.warnings:
+        say(f"Warning: {warning}")
+    needed = [o.text, *asked.attributes, *filter(None, [o.author])]
+    options = {name: getattr(o, name) for name in ("positive", "label_cut", "encoding")}
+    file = read_labelled(o.data, o.label, needed, **options)
+    return new_rows(file, asked, o.text, o.author, o.unknown, several=o.methods is None), file.left_out
+
+
+def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series:
+    texts = rows["text"].unique()
+    margin = pd.Series(margins(scorer, list(texts), within(report, 0, 0.05, "auditing")), texts)
+    if not np.isfinite(margin).all():
+        raise InputError("The model gives scores that are not numbers, so its weights are broken.")
+    return margin
+
+# %% ../../nbs/repair/debias.ipynb #c5effc26
 def _debias(o: SimpleNamespace) -> Debiased:
     _check(o)
-    owns, inputs = (
-        ("model", "state.json", "replay.parquet", "metrics.json"),
-        (o.data, o.model, o.lexicon, o.plugins, o.slices),
-    )
-    with publish(o.out, owns, inputs, overwrite=o.overwrite) as draft:
+    inputs = o.data, o.model, o.lexicon, o.plugins, as_list(o.slices)
+    with publish(o.out, FILES, inputs, overwrite=o.overwrite) as draft:
         scorer = _open(o)
         earlier = getattr(scorer.encoder.network.config, "hatedebias", {}).get("attributes", [])
         memory = Memory() if o.forget else recall(o.model, earlier)
         asked = request(o.attribute, o.slices, o.lexicon, memory)
-        for warning in asked.choice.warnings:
-            say(f"Warning: {warning}")
-        needed = [o.text, *asked.attributes, *filter(None, [o.author])]
-        file = read_labelled(
-            o.data, o.label, needed, positive=o.positive, label_cut=o.label_cut, encoding=o.encoding
-        )
-        new = new_rows(file, asked, o.text, o.author, o.unknown, several=o.methods is None)
-        check_rows((rows := memory.joined(new))[-len(new) :])
+        (new, left_out), attributes = _read(o, asked), _attributes(asked, memory)
+        check_rows((rows := memory.joined(new))[-len(new) :], asked.attributes)
         o.embed = embedder(o.recipe.teacher, scorer.encoder.device) if o.recipe.teacher else None
-        scorer, attributes, texts = (
-            _prepare(o, scorer, rows),
-            _attributes(asked, memory),
-            rows["text"].unique(),
-        )
+        scorer = _prepare(o, scorer, rows)
         with progress_bar(o.quiet) as report:
-            incoming = pd.Series(margins(scorer, list(texts), within(report, 0, 0.05, "auditing")), texts)
-            if not np.isfinite(incoming).all():
-                raise InputError(
-                    "The model gives scores that are not numbers, so its weights are broken. Check --model."
-                )
+            incoming = _incoming(scorer, rows, report)
             case = build_case(rows, len(new), incoming, asked, memory.slices, insist=o.methods is not None)
-            candidates, chosen = _repair(o, scorer, case, report)
+            (candidates, chosen), held = _repair(o, scorer, case, report), case.held.text
             report(0.95, "judging")
             said = {
-                name: margins(one.restore(scorer), case.held.text)
-                for name, one in candidates.items()
-                if name != chosen
+                name: margins(c.restore(scorer), held) for name, c in candidates.items() if name != chosen
             }
             shipped = ship(draft / "model", candidates[chosen].restore(scorer), attributes)
-            said[chosen], cut = (
-                margins(shipped, case.held.text),
-                shipped.tokenize(case.held.text).truncated.mean(),
-            )
+            said[chosen], cut = margins(shipped, held), float(shipped.tokenize(held).truncated.mean())
         m = by_attribute(case, said[chosen] >= 0, attributes, asked)
-        m |= verdict(
-            case, said, chosen, asked, over_limit(m["attributes"], o.max_gap), o.tolerance, o.show_words
-        )
-        m |= {
-            "training": _training(o, scorer, case, candidates, chosen, len(rows) - len(case.rows)),
-            "method": o.method,
-        }
-        m |= {"base_model": model_name(o.model), "revision": scorer.revision, "rows_left_out": file.left_out}
-        m["notes"] = list(notes_on(m, earlier if o.forget else [], float(cut)))
+        over = over_limit(m["attributes"], o.max_gap)
+        m |= verdict(case, said, chosen, asked, over, o.tolerance, o.show_words)
+        m |= {"training": _training(o, scorer, case, candidates, chosen), "method": o.method}
+        m |= {"base_model": model_name(o.model), "revision": scorer.revision, "rows_left_out": left_out}
+        m["notes"] = list(notes_on(m, earlier if o.forget else [], cut))
         result = Debiased(Path(o.out).expanduser().resolve() / "model", m)
         write_rest(draft, result, shipped, case, candidates[chosen].unseen, memory)
     say(

@@ -34,6 +34,10 @@ class Changes:
         slices = join(len(label), [held.slices, average(held.repaired, label == 0), held.rest])
         self.fpr = change_at_equal_recall(label, flags[0], margin, slices, copies)
         self.shipped_fpr = paired_change(label == 0, *flags, slices, copies)
+        self.unmoved = bool(np.ptp(margin - held.margin) < 1e-3)
+        if self.unmoved:  # a new threshold alone is no repair
+            self.fpr = paired_change(label == 0, flags[0], flags[0], slices, copies)
+        self.outside = paired_change((label == 0) & ~held.repaired.mask(), *flags, None, copies).iloc[0]
         self.recall = paired_change(label == 1, *flags, held.slices, copies)
         self.overall = paired_change(label == 1, *flags, None, copies).iloc[0]
         self.held, self.margin, self.mean, self.rest = held, margin, self.fpr.iloc[-2], self.fpr.iloc[-1]
@@ -46,7 +50,7 @@ def _moved(change: Any) -> str:
 # %% ../../nbs/repair/judging.ipynb #613e7ddd
 def _harm_done(c: Changes, names: list[str], tolerance: float) -> Iterator[str]:
     yield from unfit(c.held.label, c.margin >= 0, c.margin)
-    if risen := [rest for rest in (c.shipped_fpr.iloc[-1], c.rest) if rest["p_rise"] <= LEVEL]:
+    if risen := [rest for rest in (c.shipped_fpr.iloc[-1], c.rest, c.outside) if rest["p_rise"] <= LEVEL]:
         yield f"Others pay for it: the FPR of the rest rose {_moved(risen[0])}."
     if c.overall["p_fall"] <= LEVEL and c.overall["change"] < -tolerance:
         yield f"Recall fell {_moved(c.overall)}."
@@ -85,11 +89,10 @@ def _doubts(c: Changes, tolerance: float) -> Iterator[tuple[str, float]]:
 def judge(c: Changes, names: list[str], tolerance: float, rows: int, failures: list[str]) -> dict[str, Any]:
     "The `outcome`, with its reasons. `names` are the slices' names for a reader, and `rows` is the file's length."
     failures = [*_harm_done(c, names, tolerance), *failures]
-    unmoved = np.ptp(c.margin - c.held.margin) < 1e-3
     if (
         c.harmless >= ENOUGH
         and c.mean["p_fall"] > LEVEL
-        and (unmoved or c.mean["low"] > -0.1 * c.mean["before"])
+        and (c.unmoved or c.mean["low"] > -0.1 * c.mean["before"])
     ):
         failures.insert(0, f"The repaired slices are not helped: their FPR went {_moved(c.mean)}.")
     doubts = {} if failures else dict(_doubts(c, tolerance))
@@ -106,8 +109,8 @@ def summary_of(held: Posts, margin: np.ndarray) -> dict[str, float | None]:
     "One candidate's held-out figures."
     label, recall = held.label, count(held.label, held.margin >= 0).recall
     equal, own = flags_at_rate(label == 1, margin, recall), count(label, margin >= 0)
-    if np.array_equal(margin >= 0, held.margin >= 0):
-        equal = 1.0 * (margin >= 0)
+    if np.ptp(margin - held.margin) < 1e-3:
+        equal = 1.0 * (held.margin >= 0)
     sides = join(len(label), [average(held.repaired, label == 0), held.rest])
     figures = dict(zip(("slices_fpr", "rest_fpr"), count(label, equal, sides).fpr)) | {
         "fpr": count(label, equal).fpr
@@ -153,7 +156,11 @@ def gap_change(label: np.ndarray, flags: Mapping[str, np.ndarray], group: pd.Ser
 
 
 def over_limit(attributes: Mapping[str, Any], max_gap: float | None) -> list[str]:
-    gaps = {printable(name): found["after"]["gap"] for name, found in attributes.items()}
+    gaps = {
+        printable(name): found["after"]["gap"]
+        for name, found in attributes.items()
+        if len(found["after"]["groups"]) > 1
+    }
     return [
         f"The {name} gap is {percent(value)}, and the limit is {percent(max_gap)}."
         for name, value in gaps.items()

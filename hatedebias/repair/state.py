@@ -62,6 +62,7 @@ class Memory:
         replay.chmod(0o600)
         state = {"gaps": self.gaps, "slices": [one._asdict() for one in self.slices]}
         write_json(folder / "state.json", {"format": STATE_FORMAT, **state, "replay": file_digest(replay)})
+        (folder / "state.json").chmod(0o600)  # found slices are phrases from users' posts
 
 # %% ../../nbs/repair/state.ipynb #1bbe24d4
 def sample(rows: pd.DataFrame, most: dict[str, int]) -> pd.DataFrame:

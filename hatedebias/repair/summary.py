@@ -41,7 +41,7 @@ def _achieved(m: Mapping[str, Any]) -> Iterator[str]:
             f"the time, against {before['slices_fpr']:.1%} before, and the rest {after['rest_fpr']:.1%} against "
             f"{before['rest_fpr']:.1%}."
         )
-    if m["shipped"] != "repair":
+    if m["shipped"] != "repair" and "repair" in m["candidates"]:
         yield f"{TITLES[m['shipped']]}, a control, did best on the threshold rows, and is what ships."
 
 
