@@ -53,7 +53,7 @@ def train(rows: pd.DataFrame, encoder: str, seed: int) -> tuple[Any, Any]:
 
 
 def deploy(folder: Path, name: str, encoder: str = "tiny", seed: int = 0) -> None:
-    """Train `model` on 30% of a corpus, and write 35% as `log.csv`, on which its recall is 75%, and 35% as `test.csv`."""
+    """Train `model` on 30% of a corpus. Write 35% as `log.csv`, where its recall is 75%, and 35% as `test.csv`."""
     if (folder / "test.csv").is_file():
         return
     rows = corpus(name).sample(frac=1, random_state=seed)
