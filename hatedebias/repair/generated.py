@@ -24,7 +24,7 @@ def excerpt(text: str, rng: np.random.Generator, longest: int = 12) -> str:
 def spliced(texts: Sequence[str], chance: np.ndarray, count: int, rng: np.random.Generator) -> list[str]:
     "`count` posts, each from two of `texts`, which are drawn in proportion to `chance`."
     pairs = rng.choice(len(texts), (count, 2), p=chance / chance.sum())
-    return [" ".join(excerpt(texts[i], rng) for i in pair) for pair in pairs.tolist()]
+    return [" ".join(excerpt(texts[int(i)], rng) for i in pair) for pair in pairs]
 
 # %% ../../nbs/repair/generated.ipynb #3a4027af
 def inserted(text: str, terms: Sequence[str], rng: np.random.Generator) -> str:
