@@ -30,4 +30,4 @@ def spliced(texts: Sequence[str], chance: np.ndarray, count: int, rng: np.random
 def inserted(text: str, terms: Sequence[str], rng: np.random.Generator) -> str:
     "`text` with one of `terms` before one of its words, or at its end."
     place = int(rng.choice([*word_spans(text)[0], len(text)]))
-    return f"{text[:place].rstrip()} {terms[rng.integers(len(terms))]} {text[place:]}".strip()
+    return f"{text[:place].rstrip()} {terms[int(rng.integers(len(terms)))]} {text[place:]}".strip()
