@@ -1,6 +1,6 @@
 """What `debias` does for the harmed slices, on rows that neither it nor the deployed model has seen.
 
-    python -m benchmarks.repair edos gab --seeds 3,4,5 [--successive] [--teacher NAME] [--encoder minilm]
+    python -m benchmarks.repair edos gab --seeds 3,4,5 [--successive] [--encoder minilm]
 
 Each run adds its rows to benchmarks/repair.csv, and one that is there already is skipped.
 """
@@ -32,7 +32,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "davidson": {"slices": "dialect"},
     "hatedebias": {"attribute": "age,gender,country,ethnicity"},
 }
-KEY = ["corpus", "encoder", "teacher", "seed", "call"]
+KEY = ["corpus", "encoder", "seed", "call"]
 
 
 def slices_on(test: pd.DataFrame, out: Path) -> Slices:
@@ -81,7 +81,7 @@ def one_call(
         seen.extend([scorer, train_candidates(scorer, *args)])
         return seen[-1]
 
-    out, started = folder / ("taught" if settings["teacher"] else "fixed"), time.process_time()
+    out, started = folder / "fixed", time.process_time()
     with patch.object(import_module("hatedebias.repair.debias"), "train_candidates", watched):
         result = debias(
             folder / "log.csv", folder / "model", out, overwrite=True, **OPTIONS.get(name, {}), **settings
@@ -115,7 +115,6 @@ def main() -> None:
     parser.add_argument("corpora", nargs="+")
     parser.add_argument("--seeds", default="3,4,5")
     parser.add_argument("--encoder", default="tiny", choices=["tiny", "minilm"])
-    parser.add_argument("--teacher", help="an encoder, as for debias")
     parser.add_argument("--successive", action="store_true", help="three calls in turn, in place of one")
     parser.add_argument("--no-probes", action="store_true")
     parser.add_argument("--work", type=Path, default=Path("runs/repair"), help="folder for the models")
@@ -123,11 +122,7 @@ def main() -> None:
     o = parser.parse_args()
     for name in o.corpora:
         for seed in map(int, o.seeds.split(",")):
-            key = dict(
-                zip(
-                    KEY, (name, o.encoder, o.teacher or "none", seed, "successive" if o.successive else "one")
-                )
-            )
+            key = dict(zip(KEY, (name, o.encoder, seed, "successive" if o.successive else "one")))
             if o.out.is_file() and (pd.read_csv(o.out)[KEY] == pd.Series(key)).all(axis=1).any():
                 continue
             deploy(folder := o.work / f"{name}-{o.encoder}-{seed}", name, o.encoder, seed)
@@ -136,7 +131,7 @@ def main() -> None:
                 keep_default_na=False,
                 na_values=dict.fromkeys(OPTIONS["hatedebias"]["attribute"].split(","), ""),
             )
-            settings = {"seed": seed, "teacher": o.teacher}
+            settings = {"seed": seed}
             rows = (
                 successive(folder, test, **settings)
                 if o.successive

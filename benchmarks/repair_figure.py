@@ -20,9 +20,7 @@ RATES = {"slices_fpr": "Harmed slices", "rest_fpr": "The rest", "fpr": "All"}
 
 
 def main() -> None:
-    runs = pd.read_csv(ROOT / "benchmarks/repair.csv").query(
-        "call == 'one' and encoder == 'tiny' and teacher == 'none'"
-    )
+    runs = pd.read_csv(ROOT / "benchmarks/repair.csv").query("call == 'one' and encoder == 'tiny'")
     means = 100 * runs.groupby(["corpus", "model"])[list(RATES)].mean()
     with plot(8, 3, ncols=2, sharey=True) as (figure, axes):
         for ax, (corpus, title) in zip(axes, {"edos": "EDOS", "gab": "Gab"}.items()):

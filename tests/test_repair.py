@@ -202,7 +202,7 @@ def test_audit_and_debias_give_one_gap_with_tiny_and_overlapping_groups(deployed
     posts["kind"] = np.where(
         posts.index % 40 == 0, "rare", posts.age + np.where(posts.gender == "male", ";men", "")
     )
-    result = debias(posts, deployed, "out", attribute="kind", teacher="demo", **QUICK)
+    result = debias(posts, deployed, "out", attribute="kind", **QUICK)
     held = posts[posts.text.isin(pd.read_parquet("out/replay.parquet").query("part == 'held out'").text)]
     for model, when in ((deployed, "before"), (result.model, "after")):
         gap = audit(held, model=model, attributes="kind", slices="none", resamples=99, quiet=True).metrics[

@@ -19,7 +19,7 @@ from ..evaluation.slices import count
 from ..models.scorer import Scorer
 from .aims import Posts
 from .debiasers import debias_with
-from .teacher import Embed, Teacher, abusiveness, matching_threshold
+from .teacher import Teacher, abusiveness, matching_threshold
 from .training import Recipe, fine_tune, imitate, margins, within
 from ..support.console import Progress
 from ..training.method import Method
@@ -69,10 +69,11 @@ def as_it_is(scorer: Scorer, unseen: np.ndarray, **training: Any) -> Candidate:
 # %% ../../nbs/repair/choosing.ipynb #32a2a9ac
 def train_candidates(
     scorer: Scorer, train: Posts, tuning: Posts, rows: pd.DataFrame, methods: Sequence[Method] | None,
-    recipe: Recipe, tolerance: float, embed: Embed | None, report: Progress,
+    recipe: Recipe, tolerance: float, report: Progress,
 ) -> tuple[dict[str, Candidate], str]:  # fmt: skip
     "The candidates by name, and the one to ship. `methods`, if any are named, train on `rows`."
-    teacher = Teacher(train, embed, within(report, 0.05, 0.15, "fitting the teacher"))
+    report(0.05, "fitting the teacher")
+    teacher = Teacher(train)
     abuse = abusiveness(tuning.label, teacher(list(tuning.text), tuning.margin)[1])
     deployed, said = as_it_is(scorer, train.margin), {"deployed": tuning.margin}
 

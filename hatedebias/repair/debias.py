@@ -27,7 +27,6 @@ from .judging import over_limit
 from .record import FILES, by_attribute, notes_on, ship, verdict, write_rest
 from .state import Memory, recall
 from .summary import Debiased
-from .teacher import embedder
 from .training import Recipe, layers_to_train, margins, within
 from ..shipping.card import model_name
 from ..support.console import Progress, progress_bar, say
@@ -173,16 +172,13 @@ def _repair(
     if not len(case.posts.repaired):
         return {"deployed": as_it_is(scorer, case.train.margin)}, "deployed"
     rows = case.rows[case.rows["part"] == "train"]
-    return train_candidates(
-        scorer, case.train, case.tuning, rows, o.methods, o.recipe, o.tolerance, o.embed, report
-    )
+    return train_candidates(scorer, case.train, case.tuning, rows, o.methods, o.recipe, o.tolerance, report)
 
 
 def _training(
     o: SimpleNamespace, scorer: Scorer, case: Case, candidates: dict[str, Candidate], chosen: str
 ) -> dict[str, Any]:
     recipe = {name: getattr(o.recipe, name) for name in ("batch_size", "seed")}
-    recipe["teacher"] = o.recipe.teacher and model_name(o.recipe.teacher)
     unused = max(0, len(case.new_label) - len(case.part))
     done = {"epochs": 0, "lr": 0.0, "share": 1.0, "full_cost": 0.0} | candidates.get(
         "repair", candidates[chosen]
@@ -227,7 +223,6 @@ def _debias(o: SimpleNamespace) -> Debiased:
         asked = request(o.attribute, o.slices, o.lexicon, memory)
         (new, left_out), attributes = _read(o, asked), _attributes(asked, memory)
         check_rows((rows := memory.joined(new))[-len(new) :], asked.attributes)
-        o.embed = embedder(o.recipe.teacher, scorer.encoder.device) if o.recipe.teacher else None
         scorer = _prepare(o, scorer, rows)
         with progress_bar(o.quiet) as report:
             incoming = _incoming(scorer, rows, report)

@@ -48,8 +48,6 @@ class Recipe:
         seed: The source of randomness in training.
         train_layers: Train only this many top layers. Without it, what a CPU can finish, and all on a GPU.
         generated: How many posts to generate for the repair. Without it, 10 for each training row, up to 24,000.
-        teacher: An encoder whose opinion the repair also learns from, such as
-            `sentence-transformers/all-MiniLM-L6-v2`. It is slower, and helps a small model most. Without it, none.
     """
 
     epochs: Count | None = None
@@ -58,7 +56,6 @@ class Recipe:
     seed: Annotated[int, Range(0, 2**32)] = 0
     train_layers: Annotated[int, Range(0)] | None = None
     generated: Annotated[int, Range(0, 1_000_000)] | None = None
-    teacher: str | None = None
 
 # %% ../../nbs/repair/training.ipynb #d289eb41
 def schedule_for(recipe: Recipe, scorer: Scorer, epochs: int, plain: bool = False) -> Schedule:
@@ -173,8 +170,8 @@ def imitate(
     lacking = [one for one in posts.slices.pick(thin).about if one.terms]
     made = spliced(list(posts.text), chance, count, rng)
     texts = [*posts.text, *compress(made, ~from_terms(made, lacking).mask())]
-    deployed = margins(scorer, texts, within(report, 0, 0.1))
-    wanted = teacher(texts, deployed, within(report, 0.1, 0.2))[0]
+    deployed = margins(scorer, texts, within(report, 0, 0.15))
+    wanted = teacher(texts, deployed)[0]
     hosts = rng.integers(len(texts), size=(len(lacking), min(500, 6000 // max(len(lacking), 1))))
     texts += [inserted(texts[i], one.terms, rng) for one, some in zip(lacking, hosts) for i in some]
     schedule, method = schedule_for(recipe, scorer, 1), Imitate(np.append(wanted, wanted[hosts.ravel()]))
