@@ -65,6 +65,7 @@ website:
               - debiasers/fpr_gap.ipynb
               - debiasers/anchor.ipynb
               - debiasers/counterweight.ipynb
+              - debiasers/relief.ipynb
           - section: ID-XCB's methods
             contents:
               - idxcb/vanilla.ipynb
@@ -126,6 +127,7 @@ website:
               - data/identity.ipynb
               - data/dialect.ipynb
               - data/probes.ipynb
+              - data/generated.ipynb
               - data/conversations.ipynb
               - data/sessions.ipynb
               - data/folds.ipynb
@@ -162,6 +164,7 @@ website:
               - training/perturb.ipynb
               - training/standalone.ipynb
               - training/words.ipynb
+              - training/teaching.ipynb
           - section: The store
             contents:
               - store/folders.ipynb
@@ -236,7 +239,6 @@ website:
               - repair/aims.ipynb
               - repair/case.ipynb
               - repair/teacher.ipynb
-              - repair/generated.ipynb
               - repair/training.ipynb
               - repair/debiasers.ipynb
               - repair/choosing.ipynb

@@ -41,6 +41,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "clf+cl+groupdro": {},
     "idbr+atc": {"train_layers": 1},
     "repina+fpr-gap": {},
+    "mend": {},
     "ird+jtt": {},
     "tkd+fc": {"fc_support": 1},
     "swear-replay+anchor+cap+counterweight": {"train_layers": 1},

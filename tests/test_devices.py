@@ -101,9 +101,8 @@ def test_a_card_trains_what_the_cpu_does_and_the_host_waits_once(method, tiny, e
     assert isinstance(found.model.offset, OnCard)
     if settings.get("fast", True):  # Transformers' own forward pass looks at its mask
         assert set(waits) == {1}  # to read the losses
-    slack = (
-        10 if "idxcb" in method else 1
-    )  # an untrained model's word gaps are so near 0 that rounding signs them
+    # An untrained model's word gaps are so near 0, and its scores so near 0.5, that rounding decides them.
+    slack = 10 if method in ("vanilla+idxcb", "de") else 1
     np.testing.assert_allclose(pd.concat(found.losses), pd.concat(expected.losses), atol=slack * 1e-4)
     np.testing.assert_allclose(found.scores, expected.scores, atol=slack * 2e-3)
 

@@ -27,6 +27,8 @@ COMMANDS, INTERFACE = (
     json.loads((RELEASE / f"{name}.json").read_text()) for name in ("commands", "interface")
 )
 DRIFT = 0 if os.environ.get("HATEDEBIAS_SAME_CPU") else 0.02
+# On another CPU one decision can flip, and a test or a sum over rare words then jumps.
+JUMPY = re.compile(r"\.(t|p|fped|fned|fped_chance)$")
 TOY = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3}
 OWN = {"data": "posts.csv", "attributes": "age,gender", **TOY}
 
@@ -53,7 +55,7 @@ def differences(now, then, drift, where="", values=True):
                 yield from differences(*pair, drift, f"{where}[{i}]")
     elif type(then) in (int, float) and type(now) in (int, float):
         slack = 0 if ".config" in where else drift * (200 if isinstance(then, int) else max(1, abs(then)))
-        if abs(now - then) > slack + 1e-9 and not (drift and re.search(r"\.(t|p)$", where)):
+        if abs(now - then) > slack + 1e-9 and not (drift and JUMPY.search(where)):
             yield f"{where} is {now}, not {then}"
     elif now != then and not (isinstance(then, str) and " " in then and isinstance(now, str)):
         yield f"{where} is {now!r}, not {then!r}"

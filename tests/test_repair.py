@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from hatedebias.data.generated import inserted
 from safetensors.torch import load_file
 from tiny_models import TEXTS, make, piped
 
@@ -18,7 +19,6 @@ from hatedebias.evaluation.slices import join
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
 from hatedebias.repair.aims import Posts
-from hatedebias.repair.generated import inserted
 from hatedebias.repair.training import Recipe, fine_tune
 
 QUICK = {"device": "cpu", "quiet": True, "generated": 500}

@@ -291,7 +291,7 @@ def test_export_and_onnx_refuse_with_the_cause(deployed, cli, monkeypatch):
             load(onnx, **options)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     for work in (lambda: load(onnx), lambda: export(deployed, "out", format="onnx")):
-        with pytest.raises(InputError, match=r"hatedebias\[onnx\]"):
+        with pytest.raises(InputError, match=r"pip install '\.\[onnx\]'"):
             work()
 
 

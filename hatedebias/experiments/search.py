@@ -55,9 +55,9 @@ def candidates(
     "The changes to try to a method's `parts`, beginning with none."
     strengths = [{k: own[k] for k in _strength(kind) if own[k] and k not in fixed} for kind, own in parts]
     strengths = [strength for strength in strengths if strength]
-    for point in product(dict.fromkeys([1, *factors]), repeat=len(strengths)):
-        scaled = zip(strengths, point)
-        yield {k: float(f"{factor * v:.6g}") for own, factor in scaled if factor != 1 for k, v in own.items()}
+    yield {}
+    for strength, factor in product(strengths, dict.fromkeys(f for f in factors if f != 1)):
+        yield {name: float(f"{factor * value:.6g}") for name, value in strength.items()}
 
 # %% ../../nbs/experiments/search.ipynb #a3720e1c
 Jobs = Callable[[str, Mapping[str, Any]], list[Job]]
@@ -143,7 +143,7 @@ def search(
     *,
     data: Any = "hatedebias",
     source: Any = None,
-    factors: Any = (0.01, 0.1, 3),
+    factors: Any = (0.01, 0.1),
     orders: Any = None,
     seeds: Any = 0,
     preset: str = "quick",
