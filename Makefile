@@ -20,7 +20,7 @@ demo: setup  ## run.ipynb on the synthetic corpus
 test: test-pages test-suite  ## every notebook, then pytest
 
 test-pages: setup
-	$(ONE_THREAD) .venv/bin/nbdev-test
+	$(ONE_THREAD) .venv/bin/nbdev-test $(if $(PAGE_WORKERS),--n-workers $(PAGE_WORKERS))
 
 test-suite: setup
 	$(ONE_THREAD) .venv/bin/pytest -n auto --maxprocesses 8 --dist worksteal --durations 10

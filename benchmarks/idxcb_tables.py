@@ -24,12 +24,13 @@ BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 TOP_LAYER = {"source": "swad", "train_layers": 1, "precision": "bfloat16", "folds": 1, "hatecheck": False}
 PAPER_FORM = {"mask_with": "token", "fned_weight": 1, "constraint_share": 0.2}
 ACROSS = {"source": "toxichat", "target": "convabuse", "hatecheck": False}
-RIVALS = {"method": "vanilla,de,fc,idxcb", "hatecheck": False}
+SMALL = {"method": METHODS, "fc_rate": 0.02}  # FC as it is before the search
+LARGE = {"method": "vanilla,de,fc,idxcb", "seeds": "0,1,2", "folds": 2, "epochs": 1, "hatecheck": False}
 STUDIES: dict[str, dict[str, Any]] = {
-    "toxichat": {"source": "toxichat", "target": "convabuse", "method": METHODS},
-    "convabuse": {"source": "convabuse", "target": "toxichat", "method": METHODS},
-    "swad": {"source": "swad", "method": METHODS},
-    **{name: {"source": name, "seeds": "0,1,2", **RIVALS} for name in ("edos", "davidson")},
+    "toxichat": {"source": "toxichat", "target": "convabuse", **SMALL},
+    "convabuse": {"source": "convabuse", "target": "toxichat", **SMALL},
+    "swad": {"source": "swad", **SMALL},
+    **{name: {"source": name, **LARGE} for name in ("edos", "davidson")},
     "words_across": {**ACROSS, "method": "vanilla,idxcb"},
     "beta_across": {**ACROSS, "method": "idxcb", "beta": "0.2,0.4,0.6,0.8,1"},
     "layers_across": {**TOP_LAYER, **ACROSS, "method": "idxcb", "model": MINILM, "layer": "all"},

@@ -4,7 +4,7 @@
 
 The pipeline gets the best of its batch sizes, once with the posts in file order and once sorted by length.
 The contenders then take turns, and each one's median counts. Loading is not timed; tokenising is.
-`--save` writes the figures that results/speed shows.
+`--save` writes the figures that results/speed shows, in place of those for the same instruction set.
 """
 
 import argparse
@@ -161,7 +161,8 @@ def main() -> None:
     positive = o.model_positive or ("NEGATIVE" if o.model == MODEL else None)
     show(found := measure(o.model, positive, o.data, o.rounds, o.threads, o.cpu_time))
     if o.save:
-        MEASURED.write_text(json.dumps(found, indent=1) + "\n")
+        machines = json.loads(MEASURED.read_text()) | {found["instructions"]: found}
+        MEASURED.write_text(json.dumps(machines, indent=1) + "\n")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Options', 'COMMANDS', 'JSON', 'Command', 'flag', 'typed_default', 'groups', 'main']
 
-# %% ../nbs/cli.ipynb #daacb403
+# %% ../nbs/cli.ipynb #86d03b4a
+import gc
 import io
 import json
 import os
@@ -229,6 +230,8 @@ def _execute(command: Command, options: Options) -> int:
 # %% ../nbs/cli.ipynb #0cbce777
 def main(argv: Sequence[str] | None = None) -> int:
     "Run a command and return its exit status."
+    if argv is None:  # the process is ours. Importing torch sets off hundreds of useless collections
+        gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

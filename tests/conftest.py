@@ -17,6 +17,9 @@ ROOT = Path(__file__).parents[1]
 CORPORA = Path(os.environ["HATEDEBIAS_DATA"]).resolve() if os.environ.get("HATEDEBIAS_DATA") else None
 
 
+gc.set_threshold(50_000)  # as the command does
+
+
 def pytest_collection_finish():
     """The libraries hold half a million objects, which every full garbage collection would visit again."""
     gc.freeze()

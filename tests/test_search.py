@@ -34,6 +34,20 @@ def test_a_collapsed_default_loses_on_validation_rows_and_a_repeat_trains_nothin
     assert json.dumps(again.metrics, allow_nan=False) == json.dumps(found.metrics)
 
 
+class Late(Timid, name="test-late"):
+    def begin(self, model, stage, rows):
+        self.first = not stage.earlier
+
+    def losses(self, model, batch, out):
+        return super().losses(model, batch, out) if self.first else {}
+
+
+def test_a_collapse_in_an_earlier_stage_rules_a_candidate_out():
+    data = cut_down(open_data("demo"), 600)
+    found = search("test-late", data=data, epochs=3, orders="ag", factors=0.001, **TOY)
+    assert found.table["collapsed"].tolist() == [True, False] and found.table["fnr"].max() < 0.9
+
+
 def test_sessions_are_searched_in_the_same_way():
     found = search(
         "fc", source=demo_sessions(200), lexicon="demo", epochs=1, factors=0.1, fc_support=3, **TOY
@@ -46,7 +60,7 @@ def test_sessions_are_searched_in_the_same_way():
 
 def test_a_setting_that_is_given_is_not_searched():
     plans = [search("clf+cl", data="demo", dry_run=True, **TOY, **given) for given in ({}, {"sigma": 1})]
-    assert [plan.table["to train"][0] for plan in plans] == [4 * 16, 4 * 4]
+    assert [plan.table["to train"][0] for plan in plans] == [4 * 5, 4 * 3]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import time
 from dataclasses import replace
 from unittest.mock import patch
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -113,7 +114,10 @@ def test_a_sweep_says_what_it_waits_for_and_that_its_scheduler_is_lost(tiny, mon
         "processes": False,
     }
     said, record = [], scheduler.record_run
-    with LocalCluster(n_workers=1, threads_per_worker=1, **private) as cluster:
+    impatient = dask.config.set(
+        {"distributed.comm.timeouts.connect": "2s"}
+    )  # closing asks the lost scheduler
+    with impatient, LocalCluster(n_workers=1, threads_per_worker=1, **private) as cluster:
 
         def after_the_first_run(*job):
             cluster.sync(cluster.workers[0].close)

@@ -28,7 +28,7 @@ from ..support.errors import InputError
 def _squared(path: Path, header: list[str], rows: Rows) -> Rows:
     width, notes = len(header), Counter[str]()
     for number, row in enumerate(rows, start=1):
-        if not "".join(row).strip():
+        if not (row and row[0].strip()) and not "".join(row).strip():
             notes["empty rows skipped"] += 1
         elif row == header and width > 1:
             notes["repeats of the header skipped"] += 1
@@ -51,10 +51,13 @@ Keep = Callable[[Sequence[Any]], list[int]]  # from a header to the places of th
 def _gathered(
     header: list[str], rows: Rows, keep: list[int], size: int, dtype: Any
 ) -> Iterator[pd.DataFrame]:
-    names, kept = [header[i] for i in keep], ([row[i] for i in keep] for row in rows)
-    yield pd.DataFrame(list(islice(kept, size)), columns=names, dtype=dtype)
-    while batch := list(islice(kept, size)):
-        yield pd.DataFrame(batch, columns=names, dtype=dtype)
+    def frame(batch: list[list[Any]]) -> pd.DataFrame:
+        columns = {i: pd.Series([row[i] for row in batch], dtype=dtype) for i in keep}
+        return pd.DataFrame(columns, range(len(batch))).set_axis([header[i] for i in keep], axis=1)
+
+    yield frame(list(islice(rows, size)))
+    while batch := list(islice(rows, size)):
+        yield frame(batch)
 
 # %% ../../nbs/data/tables.ipynb #a8cde8c9
 def _named(cells: pd.Series, feature: Any) -> pd.Series:

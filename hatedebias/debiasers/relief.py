@@ -34,8 +34,10 @@ WORDS = HashingVectorizer(
 
 
 def guess_exposure(texts: np.ndarray, group: np.ndarray, swears: np.ndarray) -> np.ndarray:
-    "u and then b, for one attribute's rows."
-    fit = Ridge(2).fit(WORDS.transform(texts), exposure(group, swears))
+    "u and then b, for one attribute's rows. They are zero if no row is free of swearing."
+    if swears.all():
+        return np.zeros(WORDS.n_features + 1)
+    fit = Ridge(2).fit(WORDS.transform(texts[~swears]), exposure(group, swears)[~swears])
     return np.append(fit.coef_, fit.intercept_)
 
 
@@ -50,8 +52,8 @@ MIX = (0.5, 0.2, 0.35)
 class Relief(Imitate, ReadsLexicon, name="relief"):
     "Imitates a better judge, which is kinder to posts that read like an exposed group's."
 
-    relief: Weight = 3.0
-    lift: Weight = 0.3
+    relief: Weight = 4.0
+    caution: Weight = 0.15
     splices: Annotated[float, Range(0, 100)] = 1.0
     guess: Tensor
 
@@ -63,9 +65,9 @@ class Relief(Imitate, ReadsLexicon, name="relief"):
         if len(set(label)) < 2:
             raise InputError(f"relief needs rows of both classes for {', '.join(stage.attributes)}.")
         for attribute in stage.attributes:
-            if len(own := rows[(task == list(stage.schema).index(attribute)) & (group >= 0)]):
-                found = guess_exposure(own.text, own.group.cpu().numpy(), self.swears(own))
-                self.guess += send(found.astype(np.float32), self.guess.device)
+            own = (task == list(stage.schema).index(attribute)) & (group >= 0)
+            found = guess_exposure(rows.text[own], group[own], self.swears(rows)[own])
+            self.guess += send(found.astype(np.float32), self.guess.device)
         self.features = word_features()
         x = self.features.fit_transform(rows.text)
         self.opinions = [opinion.fit(x, label) for opinion in second_opinions()]
@@ -76,7 +78,7 @@ class Relief(Imitate, ReadsLexicon, name="relief"):
         logits, x = self.plain.pop().infer(rows.tokens).logits, self.features.transform(rows.text)
         plain: Any = (logits[:, 1] - logits[:, 0]).cpu().numpy()
         mixed = np.dot(MIX, [plain, *(opinion.decision_function(x) for opinion in self.opinions)])
-        return mixed + self.lift - self.relief * exposed(rows.text, self.guess.cpu().numpy()).clip(min=0)
+        return mixed - self.caution - self.relief * exposed(rows.text, self.guess.cpu().numpy()).clip(min=0)
 
 # %% ../../nbs/debiasers/relief.ipynb #34f40468
 def with_generated(model: Classifier, rows: Rows, count: int, rng: np.random.Generator) -> Rows:

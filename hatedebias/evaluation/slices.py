@@ -102,8 +102,9 @@ def distinct_cells(group: ArrayLike) -> tuple[np.ndarray, sparse.csr_array, pd.I
     except TypeError:  # lists cannot be hashed
         codes, distinct = pd.factorize(cells.map(lambda c: tuple(c) if isinstance(c, _SEVERAL) else c))
     if not any(isinstance(cell, _SEVERAL) for cell in distinct):
-        codes, names = pd.factorize(cells, sort=True)
-        return codes, sparse.eye_array(len(names), dtype=bool, format="csr"), pd.Index(names)
+        places, names = pd.factorize(distinct, sort=True)
+        holds = sparse.eye_array(len(names), dtype=bool, format="csr")
+        return np.append(places, -1)[codes], holds, pd.Index(names)
     listed = pd.Series(list(distinct), dtype=object).explode().dropna()
     places, names = pd.factorize(listed, sort=True)
     holds = sparse.csr_array(

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Annotated, Any
 
+import numpy as np
 import pandas as pd
 
 from ..data.options import TableOptions
@@ -126,13 +127,12 @@ class Search(Result):
 # %% ../../nbs/experiments/search.ipynb #3eb1412a
 def _judge(tried: Sequence[tuple[str, dict[str, float], list[Job]]], runs: list[Run]) -> Search:
     figures, left = ["f1_macro", "fpr", "fnr", "aab"], iter(runs)
-    means = [
-        pd.DataFrame([Run(next(left).folder).metrics for _ in jobs])[figures].astype(float).mean()
-        for _, _, jobs in tried
-    ]
+    histories = [[Run(next(left).folder).history()[figures] for _ in jobs] for _, _, jobs in tried]
+    means = [pd.DataFrame([stages.iloc[-1] for stages in own]).mean() for own in histories]
+    stuck = [collapsed(*pd.concat(own)[figures[:3]].to_numpy().T).any() for own in histories]
     table = pd.DataFrame([row[:2] for row in tried], columns=["method", "changes"]).join(pd.DataFrame(means))
     top = table.groupby("method")["f1_macro"].transform("max")
-    table["collapsed"] = collapsed(table["f1_macro"], table["fpr"], table["fnr"], top)
+    table["collapsed"] = collapsed(table["f1_macro"], table["fpr"], table["fnr"], top) | np.array(stuck)
     chosen = [best(rows, "aab") for _, rows in table[~table["collapsed"]].groupby("method")]
     return Search(table.assign(chosen=table.index.isin(chosen)), runs)
 

@@ -78,10 +78,18 @@ Presets = Mapping[str, Preset]
 _BASE = {"model": "google-bert/bert-base-uncased", "weight_decay": 0}
 _SESSIONS = {"batch_size": 16, "max_length": 512, "dropout": 0.3, "weight_decay": 0}
 PRESETS: Presets = {
-    "quick": Preset({}, by_method={}),
+    "quick": Preset(
+        {},
+        by_method={
+            "clf+fgm": {"radius": 0.01},
+            "clf+pgd": {"radius": 0.01, "ascent_size": 0.003},
+            "repina+atc": {"sigma": 0.0005},
+            "repina+cl": {"sigma": 0.001},
+        },
+    ),
     "paper": Preset({**_BASE, "epochs": 5, "lr": 5e-5, "dropout": 0.5}, by_method={}),
 }
 SESSION_PRESETS: Presets = {
-    "quick": Preset({**_SESSIONS, "epochs": 3}, by_method={}),
+    "quick": Preset({**_SESSIONS, "epochs": 3}, by_method={"vanilla+fc": {"fc_rate": 0.002}}),
     "paper": Preset({**_BASE, **_SESSIONS, "epochs": 4, "lr": 2e-5}, by_method={}),
 }

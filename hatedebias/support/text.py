@@ -17,7 +17,9 @@ import regex
 # %% ../../nbs/support/text.ipynb #0f952643
 def fold(text: str) -> str:
     "The form that the copies of a text share."
-    return " ".join(text.casefold().split())
+    text = text.casefold()
+    tidy = text.isprintable() and "  " not in text  # the only printable white space is " "
+    return text.strip() if tidy else " ".join(text.split())
 
 
 def text_codes(texts: Iterable[str]) -> np.ndarray:
