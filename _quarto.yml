@@ -81,6 +81,8 @@ website:
           - results/hatedebias.ipynb
           - results/idxcb.ipynb
           - results/paper_map.ipynb
+          - results/search.ipynb
+          - results/mend.ipynb
           - results/recommended.ipynb
           - results/benchmark.ipynb
           - results/calibration.ipynb

@@ -2,8 +2,8 @@
 
 python -m benchmarks.search [--dry-run] [--only posts|sessions] [--methods clf+pgd,repina+cl]
 
-Each method's candidates go to papers/PAPER/measured/search.csv. Without --methods, it searches those that the file lacks.
-The winners belong under `by_method` in nbs/experiments/settings.ipynb, and a test checks that they are there.
+Each method's candidates go to papers/PAPER/measured/search.csv. Without --methods, it searches those that
+the file lacks. The winners belong under `by_method` in nbs/experiments/settings.ipynb, as a test checks.
 """
 
 import argparse

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hatedebias import InputError, Strategy, check_data, evaluate, export, predict, report, run, sweep
+from hatedebias import InputError, Strategy, check_data, evaluate, export, load, predict, report, run, sweep
 from hatedebias.data.catalog import open_data
 from hatedebias.data.release import is_development, read_release, resplit
 from hatedebias.debiasers.anchor import Anchor
@@ -80,6 +80,24 @@ def test_recommended_keeps_the_protocol_and_ships(small, tiny):
     blind[["text"]].to_csv("posts.csv", index=False)
     predict("posts.csv", model=export(result, "model"), out="scored.csv")
     np.testing.assert_allclose(pd.read_csv("scored.csv").score, result.scores[-1], atol=1e-4)
+
+
+def test_mend_keeps_the_protocol_resumes_and_ships(small, tiny):
+    result = run("ag", "mend", quiet=True, **small | {"data": tiny})
+    assert len(result.records()[1]["replay"]["age"]) == 20
+    blind = tiny.held_out["test"].assign(age="older", gender="male")
+    again = trial("mend", "ag", data=replace(tiny, held_out={"test": blind}))
+    np.testing.assert_array_equal(again.scores, result.scores)
+    np.testing.assert_allclose(load(export(result, "model")).score(blind.text), result.scores[-1], atol=1e-4)
+
+
+def test_relief_raises_no_target_and_refuses_one_class(tiny):
+    plain, relieved = (
+        trial("relief", "a", data=tiny, relief=weight).learners[0].others[0].target for weight in (0, 50)
+    )
+    assert (relieved <= plain).all() and (relieved == plain).any() and (relieved < plain - 0.1).any()
+    with pytest.raises(InputError, match="both classes"):
+        trial("relief", "a", data=replace(tiny, train=tiny.train.assign(label=0)))
 
 
 @pytest.mark.parametrize("method", ["counterweight", "anchor+counterweight"])

@@ -1,11 +1,16 @@
 """The commands that fill papers/*/measured/."""
 
+import json
+
+import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import hatedebias_tables, idxcb_tables
+from benchmarks import hatedebias_tables, idxcb_tables, mend, search
 from benchmarks.hatedebias_tables import KEYS, Row, read, tables
+from hatedebias.data.demo import demo_posts
 from hatedebias.experiments.registry import load_methods, parse_method
+from hatedebias.experiments.settings import PRESETS, SESSION_PRESETS
 
 
 @pytest.mark.parametrize("preset", ["quick", "paper"])
@@ -26,6 +31,29 @@ def test_the_published_runs_are_all_in_the_plan_once(root):
     }
     assert set(have[KEYS[:-1]].itertuples(index=False, name=None)) <= planned
     assert not have.duplicated(KEYS).any()
+
+
+@pytest.mark.parametrize("paper, presets", [("hatedebias", PRESETS), ("idxcb", SESSION_PRESETS)])
+def test_the_winners_of_the_search_are_the_quick_defaults(paper, presets):
+    winners = search.read(paper).query("chosen and changes != '{}'")
+    assert presets["quick"].by_method == dict(zip(winners.method, map(json.loads, winners.changes))) != {}
+    assert not presets["paper"].by_method
+
+
+def test_the_published_runs_have_todays_defaults(root):
+    runs = pd.read_csv(root / "papers/hatedebias/measured/runs.csv").query("changed == 'nothing'")
+    for method, changes in PRESETS["quick"].by_method.items():
+        for name, value in changes.items():
+            assert set(runs[runs.method == method][f"setting_{name}"]) <= {value}, (method, name)
+
+
+def test_a_method_that_only_moves_the_threshold_equals_its_control():
+    rows = demo_posts(400)
+    plain = (0.3 * rows.label + 0.7 * np.random.default_rng(0).random(400)).to_numpy()[None, None]
+    found = pd.DataFrame(mend.compare(rows, {"finetune": plain, "mend": plain - 0.1})).set_index(
+        ["model", "figure"]
+    )
+    assert found.change["control"].abs().max() < 0.01 and found.high["finetune", "fpr"] < -0.05
 
 
 def test_a_second_call_adds_only_what_is_missing(small, tmp_path, monkeypatch, capsys):

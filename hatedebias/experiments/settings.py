@@ -83,6 +83,7 @@ PRESETS: Presets = {
         by_method={
             "clf+fgm": {"radius": 0.01},
             "clf+pgd": {"radius": 0.01, "ascent_size": 0.003},
+            "repina": {"sigma": 0.001},
             "repina+atc": {"sigma": 0.0005},
             "repina+cl": {"sigma": 0.001},
         },
