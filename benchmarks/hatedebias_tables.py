@@ -29,8 +29,10 @@ from hatedebias.support.files import atomic
 
 ALL = tuple(map("".join, permutations("agce")))
 FOUR = ("agce", "geac", "ecga", "caeg")  # each attribute once in each place, and once after each other
+TWO = ("agce", "ecga")  # an order and its reverse
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 HALF: dict[str, Any] = {"precision": "bfloat16"}  # fast on a GPU or with AVX-512 BF16, and slow elsewhere
+TOP_LAYER: dict[str, Any] = {"train_layers": 1, "precision": "float32"}
 KEYS = ["preset", "method", "changed", "seed", "order"]
 
 
@@ -86,7 +88,10 @@ def tables(preset: str = "quick") -> dict[str, list[Row]]:
         "a3": [row for own in top_layers for row in rows(backbones["method"], FOUR, **own)],
         "a4": [row for own in changes if len(own) < 2 for row in rows(["clf+cl"], FOUR, **own)],
         "seeds": [row for seed in (1, 2) for row in rows(["finetune", "er+cl", "clf+cl"], seed=seed)],
-        "base": [Row("clf+cl", ["agce"], {"epochs": 1, **HALF}, preset="paper")],
+        "base": [
+            *(Row(method, TWO, TOP_LAYER, preset="paper") for method in ("finetune", "clf+cl")),
+            Row("clf+cl", ["agce"], {"epochs": 1, **HALF}, preset="paper"),
+        ],
     }
 
 

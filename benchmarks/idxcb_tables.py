@@ -1,8 +1,9 @@
 """Run the ID-XCB paper's experiments on public corpora, and write papers/idxcb/measured/STUDY/.
 
-    python -m benchmarks.idxcb_tables [STUDY ...]
+    python -m benchmarks.idxcb_tables [STUDY ...] [--methods fc]
 
 With no name, it runs the studies that have no folder yet. Finished folds are kept in the run store.
+--methods trains only those and the baseline, and replaces only their rows.
 """
 
 import argparse
@@ -24,21 +25,19 @@ BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 TOP_LAYER = {"source": "swad", "train_layers": 1, "precision": "bfloat16", "folds": 1, "hatecheck": False}
 PAPER_FORM = {"mask_with": "token", "fned_weight": 1, "constraint_share": 0.2}
 ACROSS = {"source": "toxichat", "target": "convabuse", "hatecheck": False}
-SMALL = {"method": METHODS, "fc_rate": 0.02}  # FC as it is before the search
+EVERY_LAYER = {"model": MINILM, "layer": "all", "precision": "float32"}
 LARGE = {"method": "vanilla,de,fc,idxcb", "seeds": "0,1,2", "folds": 2, "epochs": 1, "hatecheck": False}
 STUDIES: dict[str, dict[str, Any]] = {
-    "toxichat": {"source": "toxichat", "target": "convabuse", **SMALL},
-    "convabuse": {"source": "convabuse", "target": "toxichat", **SMALL},
-    "swad": {"source": "swad", **SMALL},
+    "toxichat": {"source": "toxichat", "target": "convabuse", "method": METHODS},
+    "convabuse": {"source": "convabuse", "target": "toxichat", "method": METHODS},
+    "swad": {"source": "swad", "method": METHODS},
     **{name: {"source": name, **LARGE} for name in ("edos", "davidson")},
     "words_across": {**ACROSS, "method": "vanilla,idxcb"},
     "beta_across": {**ACROSS, "method": "idxcb", "beta": "0.2,0.4,0.6,0.8,1"},
-    "layers_across": {**TOP_LAYER, **ACROSS, "method": "idxcb", "model": MINILM, "layer": "all"},
+    "layers_across": {**TOP_LAYER, **ACROSS, **EVERY_LAYER, "method": "idxcb"},
     "paper_form": {"source": "toxichat", "target": "convabuse", "method": "idxcb", **PAPER_FORM},
-    "beta": {"source": "swad", "method": "idxcb", "beta": "0.2,0.4,0.6,0.8,1"},
     "roberta": {**TOP_LAYER, "method": "vanilla,idxcb", "model": ROBERTA},
     "encoders": {**TOP_LAYER, "method": "vanilla", "model": [TINY, MINILM, BERT, ROBERTA]},
-    "layers": {**TOP_LAYER, "method": "idxcb", "model": MINILM, "layer": "all"},
 }
 
 
@@ -69,8 +68,20 @@ def tables(name: str, study: Study) -> dict[str, pd.DataFrame]:
         return kept | {"words": gaps.reset_index(drop=True).reset_index(names="word")}
     if name in ("toxichat", "convabuse", "swad", "edos", "davidson"):
         own = study_tables(replace(study, corpora={"source": study.corpora["source"]}))
-        kept |= {table: own[table] for table in ("corpora", "swearing", "top_words", "before_and_after")}
+        kept |= {table: own[table] for table in ("corpora", "swearing", "top_words")}
+        kept["before_and_after"] = own["before_and_after"].filter(["word", "harmless", "vanilla", "idxcb"])
     return kept
+
+
+def replacing(folder: Path, new: dict[str, pd.DataFrame], methods: list[str]) -> dict[str, pd.DataFrame]:
+    """The folder's tables that have a row for each variant, with those of `methods` from `new`."""
+    merged = {}
+    for table in new.keys() & {"runs", "hatecheck"}:
+        old, rows = pd.read_csv(folder / f"{table}.csv"), new[table]
+        both = pd.concat([old[~old["variant"].isin(methods)], rows[rows["variant"].isin(methods)]])
+        places = {variant: place for place, variant in enumerate(old["variant"].unique())}
+        merged[table] = both.sort_values("variant", key=lambda names: names.map(places), kind="stable")
+    return merged
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -78,13 +89,18 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("studies", nargs="*", help=f"any of {', '.join(STUDIES)}")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "papers/idxcb/measured")
     parser.add_argument("--workers", type=int)
+    parser.add_argument("--methods", type=lambda text: text.split(","), help="replace only these rows")
     given = parser.parse_args(argv)
     if unknown := set(given.studies) - STUDIES.keys():
         parser.error(f"no study {min(unknown)}; choose from {', '.join(STUDIES)}")
+    if given.methods and not (given.studies and all((given.out / name).exists() for name in given.studies)):
+        parser.error("--methods needs the names of studies that have been measured")
     for name in given.studies or [name for name in STUDIES if not (given.out / name).exists()]:
-        study = run_idxcb(**STUDIES[name], preset="quick", workers=given.workers)
+        only = {"method": [*dict.fromkeys(["vanilla", *given.methods])]} if given.methods else {}
+        study = run_idxcb(**STUDIES[name] | only, preset="quick", workers=given.workers)
         print(study, flush=True)
-        for table, rows in tables(name, study).items():
+        new = tables(name, study)
+        for table, rows in (replacing(given.out / name, new, given.methods) if only else new).items():
             with atomic(given.out / name / f"{table}.csv") as partial:
                 rows.to_csv(partial, index=False, float_format="%.6g")
 

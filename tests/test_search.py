@@ -52,7 +52,7 @@ def test_sessions_are_searched_in_the_same_way():
     found = search(
         "fc", source=demo_sessions(200), lexicon="demo", epochs=1, factors=0.1, fc_support=3, **TOY
     )
-    assert found.table["changes"].tolist() == [{}, {"fc_rate": 0.002}]
+    assert found.table["changes"].tolist() == [{}, {"fc_limit": 0.1}]
     assert {(run.config["settings"]["split"], len(run.rows) < 40) for run in found.runs} == {
         ("validation", True)
     }

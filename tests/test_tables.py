@@ -36,8 +36,10 @@ def test_the_published_runs_are_all_in_the_plan_once(root):
 @pytest.mark.parametrize("paper, presets", [("hatedebias", PRESETS), ("idxcb", SESSION_PRESETS)])
 def test_the_winners_of_the_search_are_the_quick_defaults(paper, presets):
     winners = search.read(paper).query("chosen and changes != '{}'")
-    assert presets["quick"].by_method == dict(zip(winners.method, map(json.loads, winners.changes))) != {}
+    assert presets["quick"].by_method == dict(zip(winners.method, map(json.loads, winners.changes)))
     assert not presets["paper"].by_method
+    planned = next(methods for name, methods, _ in search.SEARCHES.values() if name == paper)
+    assert sorted(search.read(paper).query("chosen").method) == sorted(parse_method(m)[0] for m in planned)
 
 
 def test_the_published_runs_have_todays_defaults(root):
@@ -79,3 +81,7 @@ def test_a_study_is_written_with_its_settings(tmp_path, monkeypatch):
     runs = pd.read_csv(tmp_path / "swad/runs.csv")
     assert list(runs.method) == ["vanilla", "idxcb"] and set(runs.setting_epochs) == {1}
     assert pd.read_csv(tmp_path / "swad/top_words.csv").word.str.contains("*", regex=False).all()
+
+    runs.assign(f1_macro=-1).to_csv(tmp_path / "swad/runs.csv", index=False)
+    idxcb_tables.main(["swad", "--methods", "idxcb", "--out", str(tmp_path), "--workers", "0"])
+    assert list(pd.read_csv(tmp_path / "swad/runs.csv").f1_macro) == [-1, runs.f1_macro[1]]

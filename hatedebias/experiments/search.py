@@ -124,6 +124,11 @@ class Search(Result):
         title = f"On the validation rows of {data_label(self.runs[0].config['data'])}, in percent"
         return Document("", title, Table(lines, keys=2), encoders_note(revisions(self.runs)))
 
+# %% ../../nbs/experiments/search.ipynb #8d8d6282
+def _winner(sound: pd.DataFrame) -> Any:
+    "Of one method's candidates."
+    return best(sound.assign(aab=sound["aab"] - 0.01 * (sound["changes"].map(len) == 0)), "aab")
+
 # %% ../../nbs/experiments/search.ipynb #3eb1412a
 def _judge(tried: Sequence[tuple[str, dict[str, float], list[Job]]], runs: list[Run]) -> Search:
     figures, left = ["f1_macro", "fpr", "fnr", "aab"], iter(runs)
@@ -133,7 +138,7 @@ def _judge(tried: Sequence[tuple[str, dict[str, float], list[Job]]], runs: list[
     table = pd.DataFrame([row[:2] for row in tried], columns=["method", "changes"]).join(pd.DataFrame(means))
     top = table.groupby("method")["f1_macro"].transform("max")
     table["collapsed"] = collapsed(table["f1_macro"], table["fpr"], table["fnr"], top) | np.array(stuck)
-    chosen = [best(rows, "aab") for _, rows in table[~table["collapsed"]].groupby("method")]
+    chosen = [_winner(rows) for _, rows in table[~table["collapsed"]].groupby("method")]
     return Search(table.assign(chosen=table.index.isin(chosen)), runs)
 
 # %% ../../nbs/experiments/search.ipynb #936ae7ed

@@ -91,6 +91,6 @@ PRESETS: Presets = {
     "paper": Preset({**_BASE, "epochs": 5, "lr": 5e-5, "dropout": 0.5}, by_method={}),
 }
 SESSION_PRESETS: Presets = {
-    "quick": Preset({**_SESSIONS, "epochs": 3}, by_method={"vanilla+fc": {"fc_rate": 0.002}}),
+    "quick": Preset({**_SESSIONS, "epochs": 3}, by_method={}),
     "paper": Preset({**_BASE, **_SESSIONS, "epochs": 4, "lr": 2e-5}, by_method={}),
 }

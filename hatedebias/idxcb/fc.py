@@ -12,7 +12,7 @@ from torch import Tensor
 from .rates import Cells, WordMethod, probability, with_gradient
 from ..models.classifier import Classifier, Output
 from ..support.errors import InputError
-from ..support.options import Count, Share, Weight
+from ..support.options import Count, Positive, Share, Weight
 from ..training.rows import Rows, Stage
 
 # %% ../../nbs/idxcb/fc.ipynb #d3f5b207
@@ -24,9 +24,11 @@ def violations(gaps: Tensor, tolerance: float) -> Tensor:
 class FC(WordMethod, name="fc"):
     "Rate constraints on the training rows, enforced by multipliers."
 
+    searched = ("fc_limit",)
     fc_tolerance: Share = 0.03
     fc_support: Count = 10
     fc_rate: Weight = 0.02
+    fc_limit: Positive | None = 1.0
 
     def begin(self, model: Classifier, stage: Stage, rows: Rows) -> None:
         self.cells = Cells(self.matches(rows), rows.label, self.fc_support)
@@ -37,6 +39,7 @@ class FC(WordMethod, name="fc"):
             )
         self.memory = probability(model.infer(rows.tokens).logits)
         self.multipliers = self.memory.new_zeros(2, len(self.cells))
+        self.most = (self.fc_limit or torch.inf) * self.memory.new_tensor(self.cells.size / len(rows))
 
     def losses(self, model: Classifier, batch: Rows, out: Output) -> dict[str, Tensor]:
         p = with_gradient(self.memory, batch.index, probability(out.logits), len(batch) / len(self.memory))
@@ -46,4 +49,4 @@ class FC(WordMethod, name="fc"):
 
     def after_step(self, model: Classifier, batch: Rows) -> None:
         hard = violations(self.cells.gaps((self.memory >= 0.5).float()), self.fc_tolerance)
-        self.multipliers = (self.multipliers + self.fc_rate * hard).clamp(min=0)
+        self.multipliers = (self.multipliers + self.fc_rate * hard).clamp(min=0).minimum(self.most)
