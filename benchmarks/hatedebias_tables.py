@@ -32,7 +32,7 @@ FOUR = ("agce", "geac", "ecga", "caeg")  # each attribute once in each place, an
 TWO = ("agce", "ecga")  # an order and its reverse
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 HALF: dict[str, Any] = {"precision": "bfloat16"}  # fast on a GPU or with AVX-512 BF16, and slow elsewhere
-TOP_LAYER: dict[str, Any] = {"train_layers": 1, "precision": "float32"}
+TOP_LAYER: dict[str, Any] = {"train_layers": 1, "epochs": 3, "precision": "float32"}
 KEYS = ["preset", "method", "changed", "seed", "order"]
 
 

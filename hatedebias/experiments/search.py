@@ -127,7 +127,10 @@ class Search(Result):
 # %% ../../nbs/experiments/search.ipynb #8d8d6282
 def _winner(sound: pd.DataFrame) -> Any:
     "Of one method's candidates."
-    return best(sound.assign(aab=sound["aab"] - 0.01 * (sound["changes"].map(len) == 0)), "aab")
+    own = sound["changes"].map(len) == 0
+    rates = sound[["aab", "fpr"]]
+    worse = (rates > rates[own].min() + 0.01).any(axis=1)
+    return best(sound.assign(aab=sound["aab"] - 0.01 * own)[~worse], "aab")
 
 # %% ../../nbs/experiments/search.ipynb #3eb1412a
 def _judge(tried: Sequence[tuple[str, dict[str, float], list[Job]]], runs: list[Run]) -> Search:
