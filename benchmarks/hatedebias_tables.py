@@ -32,7 +32,7 @@ FOUR = ("agce", "geac", "ecga", "caeg")  # each attribute once in each place, an
 TWO = ("agce", "ecga")  # an order and its reverse
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 HALF: dict[str, Any] = {"precision": "bfloat16"}  # fast on a GPU or with AVX-512 BF16, and slow elsewhere
-TOP_LAYER: dict[str, Any] = {"train_layers": 1, "epochs": 3, "precision": "float32"}
+TOP_LAYER: dict[str, Any] = {"train_layers": 1, **HALF}
 KEYS = ["preset", "method", "changed", "seed", "order"]
 
 
@@ -83,7 +83,7 @@ def tables(preset: str = "quick") -> dict[str, list[Row]]:
             ],
             "a4": [row for own in changes for row in rows(["clf+cl"], **own)],
         }
-    top_layers = [{"model": model, "train_layers": 1, **HALF} for model in (BERT, ROBERTA)]
+    top_layers = [{"model": model, **TOP_LAYER} for model in (BERT, ROBERTA)]
     return shared | {
         "a3": [row for own in top_layers for row in rows(backbones["method"], FOUR, **own)],
         "a4": [row for own in changes if len(own) < 2 for row in rows(["clf+cl"], FOUR, **own)],
