@@ -1,5 +1,6 @@
 """Keys decide whether work is reused. They never decide whether a stored run opens, reports or exports."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure
 from hatedebias.experiments.settings import PRESETS, Preset
 from hatedebias.experiments.stages import final_weights
-from hatedebias.store.runs import comparable
+from hatedebias.store.runs import Run, comparable
 from hatedebias.support import code
 
 
@@ -110,6 +111,18 @@ def test_dropped_weights_come_back_after_an_edit_and_a_new_default(tiny, edit, m
     monkeypatch.setitem(PRESETS, "quick", Preset({"epochs": 2}, {"er+cl+fgm": {"radius": 0.1}}))
     torch.testing.assert_close(final_weights(stored, "cpu", data=tiny["data"]), kept, rtol=0, atol=0)
     assert len(list(Path().glob("runs/stages/*/weights.*"))) == len(stored_runs()) == 1
+
+
+def test_a_run_from_before_fc_had_a_limit_is_retrained_without_one(tiny):
+    strong = {"lexicon": "demo", "fc_support": 1, "fc_rate": 5, "batch_size": 8, "workers": 0, **tiny}
+    old, new = (sweep("vanilla+fc", "a", fc_limit=limit, **strong).runs[0] for limit in ("none", 1))
+    assert not np.allclose(old.scores, new.scores, atol=1e-3)
+    record = json.loads((old.folder / "run.json").read_text())
+    del record["config"]["settings"]["fc_limit"], record["config"]["overrides"]["fc_limit"]
+    (old.folder / "run.json").write_text(json.dumps(record))
+    for file in Path().glob("runs/stages/*/weights.*"):
+        file.unlink()
+    assert final_weights(Run(old.folder), "cpu", data=tiny["data"])  # it refuses if the scores differ
 
 
 def test_dropped_weights_are_refused_only_if_the_scores_differ(tiny):

@@ -163,13 +163,17 @@ def record_run(experiment: Experiment, order: Sequence[str], store: Store) -> Ru
     return Run(folder)
 
 # %% ../../nbs/experiments/stages.ipynb #f163541e
+_UNRECORDED: dict[str, Any] = {"fc_limit": None}
+
+
 def _as_recorded(run: Run, options: dict[str, Any]) -> Experiment:
-    config, recorded = run.config, run.config["settings"]
+    config, recorded = run.config, _UNRECORDED | run.config["settings"]
     method, asked = "+".join(config["parts"]), config["overrides"]
     today = {k: v for _, own in resolve(method, asked, Settings).parts for k, v in own.items()}
     # Two parts may have a setting of one name, each with its own default, and the record has only the last.
     changed = {name: recorded[name] for name in today if recorded.get(name, today[name]) != today[name]}
-    parts = resolve(method, asked | changed, Settings).parts
+    given = {name: "none" if value is None else value for name, value in (asked | changed).items()}
+    parts = resolve(method, given, Settings).parts
     benchmark = open_given(options.pop("data", None) or config["data"], options)
     for name in options:
         raise unknown("option", name, ["data", *TABLE_OPTIONS])
