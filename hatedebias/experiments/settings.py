@@ -81,8 +81,10 @@ PRESETS: Presets = {
     "quick": Preset(
         {},
         by_method={
+            "clf+atc": {"alpha": 0.01},
             "clf+fgm": {"radius": 0.01},
             "clf+pgd": {"radius": 0.01, "ascent_size": 0.003},
+            "finetune+fgm": {"radius": 0.01},
             "repina": {"sigma": 0.001},
             "repina+atc": {"sigma": 0.0005},
             "repina+cl": {"sigma": 0.001},
@@ -91,6 +93,6 @@ PRESETS: Presets = {
     "paper": Preset({**_BASE, "epochs": 5, "lr": 5e-5, "dropout": 0.5}, by_method={}),
 }
 SESSION_PRESETS: Presets = {
-    "quick": Preset({**_SESSIONS, "epochs": 3}, by_method={}),
+    "quick": Preset({**_SESSIONS, "epochs": 3}, by_method={"vanilla+idxcb-eb": {"cosine_weight": 0.1}}),
     "paper": Preset({**_BASE, **_SESSIONS, "epochs": 4, "lr": 2e-5}, by_method={}),
 }
