@@ -8,7 +8,7 @@ stopped, or carried on from another clone. --again trains the rows that it holds
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from io import StringIO
 from itertools import permutations
 from pathlib import Path
@@ -83,6 +83,11 @@ def tables(preset: str = "quick") -> dict[str, list[Row]]:
             ],
             "a4": [row for own in changes for row in rows(["clf+cl"], **own)],
         }
+    for name in ("a1", "a6"):  # these compare ATC at one weight, whatever the search found for CLF
+        shared[name] = [
+            replace(row, settings={"alpha": 0.1}) if row.method in ("clf+atc", "clf-nobir+atc") else row
+            for row in shared[name]
+        ]
     top_layers = [{"model": model, **TOP_LAYER} for model in (BERT, ROBERTA)]
     return shared | {
         "a3": [row for own in top_layers for row in rows(backbones["method"], FOUR, **own)],

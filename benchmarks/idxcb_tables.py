@@ -15,11 +15,14 @@ from typing import Any
 import pandas as pd
 
 from hatedebias.experiments.idxcb import run_idxcb
+from hatedebias.experiments.registry import settings_of
 from hatedebias.experiments.study import Study
 from hatedebias.reports.sessions import all_words_table, at_baseline_fpr, study_tables
 from hatedebias.support.files import atomic
+from hatedebias.support.options import as_list
 
-METHODS = "vanilla,de,fc,idxcb,idxcb-eb,idxcb-bf,idxcb-ef"
+# An ablation keeps the whole method's weight, whatever the search found for it alone.
+METHODS = {"method": "vanilla,de,fc,idxcb,idxcb-eb,idxcb-bf,idxcb-ef", "cosine_weight": 1.0}
 TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
 BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 TOP_LAYER = {"source": "swad", "train_layers": 1, "precision": "bfloat16", "folds": 1, "hatecheck": False}
@@ -28,9 +31,9 @@ ACROSS = {"source": "toxichat", "target": "convabuse", "hatecheck": False}
 EVERY_LAYER = {"model": MINILM, "layer": "all", "precision": "float32"}
 LARGE = {"method": "vanilla,de,fc,idxcb", "seeds": "0,1,2", "folds": 2, "epochs": 1, "hatecheck": False}
 STUDIES: dict[str, dict[str, Any]] = {
-    "toxichat": {"source": "toxichat", "target": "convabuse", "method": METHODS},
-    "convabuse": {"source": "convabuse", "target": "toxichat", "method": METHODS},
-    "swad": {"source": "swad", "method": METHODS},
+    "toxichat": {"source": "toxichat", "target": "convabuse", **METHODS},
+    "convabuse": {"source": "convabuse", "target": "toxichat", **METHODS},
+    "swad": {"source": "swad", **METHODS},
     **{name: {"source": name, **LARGE} for name in ("edos", "davidson")},
     "words_across": {**ACROSS, "method": "vanilla,idxcb"},
     "beta_across": {**ACROSS, "method": "idxcb", "beta": "0.2,0.4,0.6,0.8,1"},
@@ -97,7 +100,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("--methods needs the names of studies that have been measured")
     for name in given.studies or [name for name in STUDIES if not (given.out / name).exists()]:
         only = {"method": [*dict.fromkeys(["vanilla", *given.methods])]} if given.methods else {}
-        study = run_idxcb(**STUDIES[name] | only, preset="quick", workers=given.workers)
+        options = STUDIES[name] | only
+        if not any("cosine_weight" in settings_of(method) for method in as_list(options["method"])):
+            options.pop("cosine_weight", None)
+        study = run_idxcb(**options, preset="quick", workers=given.workers)
         print(study, flush=True)
         new = tables(name, study)
         for table, rows in (replacing(given.out / name, new, given.methods) if only else new).items():
