@@ -36,6 +36,7 @@ def test_the_published_runs_are_all_in_the_plan_once(root):
 @pytest.mark.parametrize("paper, presets", [("hatedebias", PRESETS), ("idxcb", SESSION_PRESETS)])
 def test_the_winners_of_the_search_are_the_quick_defaults(paper, presets):
     winners = search.read(paper).query("chosen and changes != '{}'")
+    winners = winners[~winners.method.isin(search.NOT_ADOPTED)]
     assert presets["quick"].by_method == dict(zip(winners.method, map(json.loads, winners.changes)))
     assert not presets["paper"].by_method
     planned = next(methods for name, methods, _ in search.SEARCHES.values() if name == paper)

@@ -88,6 +88,8 @@ PRESETS: Presets = {
             "er+pgd": {"radius": 0.01, "ascent_size": 0.003},
             "finetune+fgm": {"radius": 0.01},
             "finetune+pgd": {"radius": 0.01, "ascent_size": 0.003},
+            "mtl+fgm": {"radius": 0.01},
+            "mtl+pgd": {"radius": 0.1, "ascent_size": 0.03},
             "repina": {"sigma": 0.001},
             "repina+atc": {"sigma": 0.0005},
             "repina+cl": {"sigma": 0.001},
