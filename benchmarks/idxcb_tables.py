@@ -100,7 +100,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error("--methods needs the names of studies that have been measured")
     for name in given.studies or [name for name in STUDIES if not (given.out / name).exists()]:
         only = {"method": [*dict.fromkeys(["vanilla", *given.methods])]} if given.methods else {}
-        options = STUDIES[name] | only
+        options: dict[str, Any] = STUDIES[name] | only
         if not any("cosine_weight" in settings_of(method) for method in as_list(options["method"])):
             options.pop("cosine_weight", None)
         study = run_idxcb(**options, preset="quick", workers=given.workers)
