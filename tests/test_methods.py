@@ -97,7 +97,7 @@ def test_every_pair_trains(strategy, debiaser, tiny):
     [("fgm", (0.1, 1, 0.05)), ("pgd", (0.1, 1, 0.1)), ("atc", (0.05, 0.1, 0.05)), ("cl", (0.1, 0.1, 0.1))],
 )
 def test_defaults_are_table_4(debiaser, row, small):
-    settings = configure(f"clf+{debiaser}", **small).describe()["settings"]
+    settings = configure(f"clf+{debiaser}", **small | {"preset": "paper"}).describe()["settings"]
     assert (settings["gamma"], settings["alpha"], settings["sigma"]) == row
 
 
