@@ -93,10 +93,10 @@ def tables(preset: str = "quick") -> dict[str, list[Row]]:
         "a3": [row for own in top_layers for row in rows(backbones["method"], FOUR, **own)],
         "a4": [row for own in changes if len(own) < 2 for row in rows(["clf+cl"], FOUR, **own)],
         "seeds": [row for seed in (1, 2) for row in rows(["finetune", "er+cl", "clf+cl"], seed=seed)],
-        "base": [
-            *(Row(method, TWO, TOP_LAYER, preset="paper") for method in ("finetune", "clf+cl")),
-            Row("clf+cl", ["agce"], {"epochs": 1, **HALF}, preset="paper"),
-        ],
+        **{
+            name: [Row(method, TWO, own, preset="paper") for method in ("finetune", "clf+cl")]
+            for name, own in {"base": {"epochs": 1, **HALF}, "top": TOP_LAYER}.items()
+        },
     }
 
 
