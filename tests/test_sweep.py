@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 from unittest.mock import patch
 
 import dask
@@ -14,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from distributed import LocalCluster
+from distributed import LocalCluster, get_worker
 
 from hatedebias import InputError, Method, RunError, run, run_idxcb, stored_runs, sweep
 from hatedebias.data.catalog import open_data
@@ -56,7 +57,11 @@ def test_workers_survive_a_kill_and_a_failure_and_match_straight_runs(tiny, tmp_
 
         def after_step(self, model, batch):
             if self.where == "ag" and not os.access(killed, os.F_OK):
-                os.close(os.open(killed, os.O_CREAT))
+                # Dask repeats the stages whose results die with a worker, so the sweep must let go of them.
+                held, deadline = get_worker().data, time.monotonic() + 60
+                while held and time.monotonic() < deadline:
+                    time.sleep(0.05)
+                Path(killed).write_text(" ".join(held))
                 os.kill(os.getpid(), signal.SIGKILL)
 
     method, orders = "clf+cl+test-eventful", "agc,age,ace,cag"
@@ -64,6 +69,7 @@ def test_workers_survive_a_kill_and_a_failure_and_match_straight_runs(tiny, tmp_
         RunError, match=r"(?s)1 stage\(s\) failed; 3 of 4 runs.*country > age: KeyError: 'planted'"
     ):
         sweep(method, orders, workers=2, **tiny)
+    assert (tmp_path / "killed").read_text() == ""
     assert sorted((tmp_path / "log").read_text().split()) == [
         "a",
         "ac",

@@ -104,7 +104,10 @@ def _on_cluster(ready: list[Node], keep_all: bool, store: Store, workers: Worker
                 task = _parcel(node.experiment), node.path, keep_all or bool(node.children), *where
                 running[client.submit(_on_worker, *task, key=f"stage-{uuid.uuid4().hex}")] = node
             for future in finished(client, list(running)):
-                yield running[future], _answer(future, running.pop(future))
+                node = running.pop(future)
+                error = _answer(future, node)
+                future.release()
+                yield node, error
 
 # %% ../../nbs/experiments/scheduler.ipynb #3f0164a1
 def _here(
