@@ -153,6 +153,7 @@ website:
               - models/tokens.ipynb
               - models/encoder.ipynb
               - models/fast.ipynb
+              - models/stock.ipynb
               - models/classifier.ipynb
               - models/scorer.ipynb
               - models/serving.ipynb

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['PADS', 'EncoderSpec', 'layers_of', 'batchable', 'stock_call', 'shifting', 'Reader', 'Encoder', 'active_rows']
 
-# %% ../../nbs/models/encoder.ipynb #8a53bd73
+# %% ../../nbs/models/encoder.ipynb #656b474f
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from torch import Tensor, nn
 from . import fast
 from .devices import autocast, send
 from .pretrained import load_network, load_tokenizer, token_limit, unreadable, within_limit
+from .stock import is_stock
 from .tokens import Tokens, cached, tokenize
 from ..support.console import say
 from ..support.errors import InputError
@@ -80,6 +82,22 @@ def _load_encoder(spec: EncoderSpec) -> Any:
         )
     return network
 
+# %% ../../nbs/models/encoder.ipynb #e10d0b02
+def _no_embedding(model: str, tokenizer: Any, token: int) -> InputError:
+    return InputError(
+        f"The tokenizer of {model!r} has more tokens than the model has embeddings: there is none for "
+        f"{tokenizer.convert_ids_to_tokens(token)!r}. Save the model with the tokenizer that it was trained with."
+    )
+
+
+def _unembedded(network: Any, tokenizer: Any, model: str) -> set[int]:
+    "The ids of the special tokens that have no embedding."
+    embedded = getattr(network.config.get_text_config(), "vocab_size", len(tokenizer))
+    beyond = set(range(embedded, len(tokenizer)))
+    if ordinary := beyond - set(tokenizer.all_special_ids):
+        raise _no_embedding(model, tokenizer, min(ordinary))
+    return beyond
+
 # %% ../../nbs/models/encoder.ipynb #a6f98e22
 PADS = {"albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"}
 PADS |= {"longformer", "modernbert", "mpnet", "roberta", "xlm-roberta"}
@@ -122,7 +140,7 @@ def shifting(network: Any, shift: Tensor, at: nn.Module | None) -> Any:
         return network.get_input_embeddings().register_forward_hook(lambda module, args, x: moved(x))
     return at.register_forward_pre_hook(lambda module, args: (moved(args[0]), *args[1:]))
 
-# %% ../../nbs/models/encoder.ipynb #9d6405b4
+# %% ../../nbs/models/encoder.ipynb #f37f39bd
 _remembered: OrderedDict[str, Tokens] = OrderedDict()
 _warned: set[str] = set()
 
@@ -136,7 +154,8 @@ class Reader(nn.Module):
         self.tokenizer = load_tokenizer(spec.model, spec.revision) if tokenizer is None else tokenizer
         self.network: Any = _load_encoder(spec) if network is None else network
         self.frozen = _shape(self.network, self.tokenizer, spec)
-        self.is_fast = spec.fast and fast.supported(self.network.config)
+        self.may_be_fast = spec.fast and fast.supported(self.network.config)
+        self.unembedded = _unembedded(self.network, self.tokenizer, spec.model)
         self.width: int = self.network.config.get_text_config().hidden_size
         self.segments: list[int] | None = self.tokenizer("a").get("token_type_ids")
 
@@ -144,22 +163,44 @@ class Reader(nn.Module):
     def device(self) -> torch.device:
         return next(self.network.parameters()).device
 
+    @property
+    def is_fast(self) -> bool:
+        "Whether the fast path gives the network's own result, as the network is now."
+        if not (self.may_be_fast and is_stock(self.network)):
+            return False
+        return self.spec.train_layers is None or not any(w.requires_grad for w in self._frozen_weights())
+
+    def _frozen_weights(self) -> Iterator[Tensor]:
+        for part in (self.network.embeddings, *islice(self.network.encoder.layer, self.frozen)):
+            yield from part.parameters()
+
+    def _cut_key(self) -> tuple[int, str, list[int]]:
+        "What the activations at the cut depend on. The checksums notice a method that has edited frozen weights."
+        checksums = [int(w.view(torch.int32).sum(dtype=torch.int32)) for w in self._frozen_weights()]
+        return self.frozen, self.spec.precision, checksums
+
     def tokenize(self, texts: Iterable[str], cache: bool = True) -> Tokens:
         "`texts` as this encoder takes them. Pass `cache=False` for texts that will not come again."
         texts, spec = list(texts), self.spec
-        at_cut = self.is_fast and spec.train_layers is not None and bool(texts)
+        at_cut = spec.train_layers is not None and bool(texts) and self.is_fast
         if not cache or spec.revision is None:
-            ids = tokenize(self.tokenizer, texts, spec.max_length, self.device)
-            return Tokens.from_flat(self._below(ids), ids.lengths, ids.truncated) if at_cut else ids
-        key = digest(spec.revision, spec.max_length, at_cut and (self.frozen, spec.precision), texts)
+            ids = self._ids(texts)
+            return ids.holding(self._below(ids)) if at_cut else ids
+        key = digest(spec.revision, spec.max_length, at_cut and self._cut_key(), texts)
         if (name := f"{key} on {self.device}") not in _remembered:
             self._warn(texts[:: len(texts) // 100 + 1])
-            ids = tokenize(self.tokenizer, texts, spec.max_length, self.device)
+            ids = self._ids(texts)
             _remembered[name] = cached(key, ids, self.width, self._below) if at_cut else ids
         _remembered.move_to_end(name)
         while len(_remembered) > 16:
             _remembered.popitem(last=False)
         return _remembered[name]
+
+    def _ids(self, texts: list[str]) -> Tokens:
+        ids = tokenize(self.tokenizer, texts, self.spec.max_length, self.device)
+        if self.unembedded and texts and (met := self.unembedded.intersection(ids.flat().tolist())):
+            raise _no_embedding(self.spec.model, self.tokenizer, min(met))
+        return ids
 
     def _warn(self, sample: list[str]) -> None:
         pieces = [piece for text in sample for piece in self.tokenizer.tokenize(text[:200])]
@@ -180,7 +221,7 @@ class Reader(nn.Module):
                 x = fast.whole_layer(layer, x, layout)
         return x.float()
 
-# %% ../../nbs/models/encoder.ipynb #392500df
+# %% ../../nbs/models/encoder.ipynb #a28d9f66
 class Encoder(Reader):
     "A Hugging Face network as a function from `Tokens` to one vector a text."
 
@@ -190,8 +231,12 @@ class Encoder(Reader):
         if shift is not None and self.spec.train_layers is None:
             ids = tokens.flat()
             shift = shift.index_select(0, ids.unique(return_inverse=True)[1] if ids.is_cpu else ids)
+        ready = self.spec.train_layers is None or all(row.is_floating_point() for row in tokens.rows)
         with self.autocast(self.training):
-            return (self._packed if self.is_fast else self._ordinary)(tokens, shift).float()
+            if ready and self.is_fast:
+                return self._packed(tokens, shift).float()
+            with self.active.serving() if self.active else nullcontext():
+                return self._ordinary(tokens.as_ids(), shift).float()
 
     def zero_shift(self, tokens: Tokens) -> Tensor:
         "A shift that changes nothing, to take gradients at."
@@ -247,12 +292,13 @@ class Encoder(Reader):
             layers_of(self.network)[self.frozen :].train(mode)
         return self
 
-# %% ../../nbs/models/encoder.ipynb #5c02a6a6
+# %% ../../nbs/models/encoder.ipynb #94752a23
 @contextmanager
 def active_rows(encoder: Encoder) -> Iterator[fast.ActiveRows | None]:
     "Train only the embedding rows in use, where that applies."
     table = encoder.network.get_input_embeddings()
-    if not (encoder.is_fast and table.weight.requires_grad and table.weight.is_cpu):
+    learns = encoder.is_fast and table.weight.requires_grad and table.weight.is_cpu
+    if not learns or table.weight._backward_hooks:  # a hook on the table's gradient needs all of it
         yield None
         return
     rows = encoder.active = fast.ActiveRows(table)

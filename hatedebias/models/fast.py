@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['DISTILLED', 'supported', 'Layout', 'dropout', 'whole_layer', 'last_layer', 'embed', 'as_bert', 'ActiveRows']
 
-# %% ../../nbs/models/fast.ipynb #b5330901
+# %% ../../nbs/models/fast.ipynb #4e188050
 import math
 from collections.abc import Iterable
-from copy import copy
 from functools import cached_property
 from typing import Any
 
@@ -17,15 +16,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
+from torch.utils.hooks import RemovableHandle
 
 from .devices import send
 
-# %% ../../nbs/models/fast.ipynb #2b560939
+# %% ../../nbs/models/fast.ipynb #3d53b5a2
 def supported(config: Any) -> bool:
     "Whether this page's mathematics is that of the architecture."
     plain = not config.is_decoder if hasattr(config, "is_decoder") else True
-    absolute = getattr(config, "position_embedding_type", "absolute") == "absolute"
-    return config.model_type in ("bert", "roberta", "xlm-roberta") and plain and absolute
+    return config.model_type in ("bert", "roberta", "xlm-roberta") and plain
 
 
 class Layout:
@@ -133,25 +132,27 @@ DISTILLED = {
     "output.LayerNorm": "output_layer_norm",
 }
 
-# %% ../../nbs/models/fast.ipynb #69215dfb
+# %% ../../nbs/models/fast.ipynb #ea28e276
 def as_bert(distilled: Any) -> Any:
     "A BERT that shares the weights of a DistilBERT, and gives its outputs."
     from transformers import BertConfig, BertModel
 
     c = distilled.config
     sizes = {"hidden_size": c.dim, "num_hidden_layers": c.n_layers, "num_attention_heads": c.n_heads}
+    sizes |= {"vocab_size": c.vocab_size, "type_vocab_size": 1}
     config = BertConfig(**sizes, hidden_act=c.activation, max_position_embeddings=c.max_position_embeddings)
     with torch.device("meta"):  # every weight is replaced below
         bert = BertModel(config, add_pooling_layer=False)
-    bert.embeddings = copy(distilled.embeddings)
-    segment = nn.Embedding.from_pretrained(torch.zeros(1, c.dim))
-    bert.embeddings._modules = {**distilled.embeddings._modules, "token_type_embeddings": segment}
+    for name in ("word_embeddings", "position_embeddings", "LayerNorm", "position_ids"):
+        setattr(bert.embeddings, name, getattr(distilled.embeddings, name))
+    bert.embeddings.token_type_embeddings = nn.Embedding.from_pretrained(torch.zeros(1, c.dim))
+    bert.embeddings.token_type_ids = torch.zeros_like(bert.embeddings.position_ids)
     for ours, theirs in zip(bert.encoder.layer, distilled.transformer.layer):
         for name, other in DISTILLED.items():
             ours.set_submodule(name, theirs.get_submodule(other))
     return bert.eval()
 
-# %% ../../nbs/models/fast.ipynb #bc3bcdd7
+# %% ../../nbs/models/fast.ipynb #926b626a
 class ActiveRows:
     "AdamW on an embedding table, spending nothing on rows that have not been looked up."
 
@@ -171,6 +172,12 @@ class ActiveRows:
         words = self.rows.index_select(0, slots).requires_grad_()
         words.register_post_accumulate_grad_hook(lambda leaf: self._collect(slots, leaf))
         return words
+
+    def serving(self) -> RemovableHandle:
+        "A context in which the table itself, when a stock forward pass calls it, answers from these rows."
+        return self.table.register_forward_hook(
+            lambda table, inputs, stale: self(inputs[0].flatten()).view_as(stale), prepend=True
+        )
 
     def _collect(self, slots: Tensor, leaf: Any) -> None:
         self.grad.index_add_(0, slots, leaf.grad)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['HEAD_FORMAT', 'ACTIVATIONS', 'WholeModel', 'Scorer', 'torch_engine', 'with_own_head', 'load_scorer']
 
-# %% ../../nbs/models/scorer.ipynb #becefe0d
+# %% ../../nbs/models/scorer.ipynb #9bcc1221
 import json
 import threading
 from collections import OrderedDict
@@ -35,6 +35,7 @@ from hatedebias.models.pretrained import (
     within_limit,
 )
 from .serving import Engine
+from .stock import is_stock
 from .tokens import Tokens
 from ..support.console import Progress, silent
 from ..support.errors import InputError
@@ -177,7 +178,7 @@ def _read_head(folder: Path) -> nn.Sequential:
         layers.load_state_dict(load_file(folder / "head.safetensors"))
     return layers
 
-# %% ../../nbs/models/scorer.ipynb #5c517dcc
+# %% ../../nbs/models/scorer.ipynb #687d7456
 def load_scorer(
     model: str | Path,
     positive: Any = None,
@@ -205,6 +206,7 @@ def load_scorer(
     tokenizer = load_tokenizer.__wrapped__(model, revision)
     length = within_limit(max_length, token_limit(network, tokenizer), model)
     quick = fast.supported(network.config) or (network.config.model_type == "distilbert" and not trains)
+    quick = quick and is_stock(network.base_model)
     spec = EncoderSpec(model, revision, length, train_layers=train_layers, precision=precision, fast=quick)
     if own:
         return with_own_head(Encoder(spec, network, tokenizer), _read_head(folder), positive).to(where).eval()

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Tokens', 'tokenize', 'by_length', 'cached']
 
-# %% ../../nbs/models/tokens.ipynb #66e4e0ce
+# %% ../../nbs/models/tokens.ipynb #a37a5ed5
 import shutil
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -22,20 +22,25 @@ from ..support.console import progress_bar
 from ..support.errors import RunError
 from ..support.files import atomic, cache_folder, digest
 
-# %% ../../nbs/models/tokens.ipynb #b7787a7e
+# %% ../../nbs/models/tokens.ipynb #5a1a952c
 @dataclass(frozen=True, eq=False)
 class Tokens:
-    "Some texts as an encoder reads them. `truncated` marks those that were cut."
+    "Some texts as an encoder reads them: `rows` holds their `ids`, or activations. `truncated` marks those cut."
 
     rows: np.ndarray  # of tensors
     lengths: np.ndarray
     truncated: np.ndarray
+    ids: np.ndarray  # of tensors
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Tokens":
-        return Tokens(self.rows[index], self.lengths[index], self.truncated[index])
+        return Tokens(self.rows[index], self.lengths[index], self.truncated[index], self.ids[index])
+
+    def as_ids(self) -> "Tokens":
+        "The same texts, with no activations in place of their ids."
+        return replace(self, rows=self.ids)
 
     def flat(self) -> Tensor:
         "The rows end to end. If some lie on the host and some on a card, they meet on the card."
@@ -48,11 +53,16 @@ class Tokens:
     @staticmethod
     def from_flat(flat: Tensor, lengths: np.ndarray, truncated: np.ndarray) -> "Tokens":
         views = flat.split(lengths.tolist()) if len(lengths) else ()
-        return Tokens(np.fromiter(views, object, len(lengths)), lengths, truncated)
+        rows = np.fromiter(views, object, len(lengths))
+        return Tokens(rows, lengths, truncated, rows)
+
+    def holding(self, activations: Tensor) -> "Tokens":
+        "The same texts, with a row of `activations` in place of each id."
+        return replace(Tokens.from_flat(activations, self.lengths, self.truncated), ids=self.ids)
 
     @staticmethod
     def join(parts: Sequence["Tokens"]) -> "Tokens":
-        return Tokens(*map(np.concatenate, zip(*((p.rows, p.lengths, p.truncated) for p in parts))))
+        return Tokens(*map(np.concatenate, zip(*((p.rows, p.lengths, p.truncated, p.ids) for p in parts))))
 
 # %% ../../nbs/models/tokens.ipynb #89440dc5
 def tokenize(tokenizer: Any, texts: Sequence[str], max_length: int, device: torch.device) -> Tokens:
@@ -81,7 +91,7 @@ def by_length(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         yield order[start : start + size]
         start += size
 
-# %% ../../nbs/models/tokens.ipynb #aec804b9
+# %% ../../nbs/models/tokens.ipynb #f20aa5b8
 def cached(key: str, tokens: Tokens, width: int, compute: Callable[[Tokens], Tensor]) -> Tokens:
     "`tokens` with each id replaced by its row of `compute`, read from disk if `key` was met before."
     device = tokens.rows[0].device
@@ -106,4 +116,4 @@ def cached(key: str, tokens: Tokens, width: int, compute: Callable[[Tokens], Ten
     flat = torch.from_numpy(np.memmap(path, np.float32, "c").reshape(-1, width))
     if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] // 4:
         flat = flat.to(device)
-    return Tokens.from_flat(flat, tokens.lengths[order], tokens.truncated[order])[np.argsort(order)]
+    return tokens[order].holding(flat)[np.argsort(order)]
