@@ -164,7 +164,7 @@ def test_a_full_disk_leaves_the_earlier_audit_whole(run, monkeypatch):
     before = {file.name: file.read_bytes() for file in Path("out").iterdir()}
     monkeypatch.setattr(pd.DataFrame, "to_csv", full)
     status, _, err = run(None, "--out", "out", "--threshold", 0.25)
-    assert status == 1 and "No space left" in err and len(err.splitlines()) == 1
+    assert status == 3 and "No space left" in err and len(err.splitlines()) == 1
     assert {file.name: file.read_bytes() for file in Path("out").iterdir()} == before
 
 
@@ -177,7 +177,7 @@ def test_no_input_is_replaced_and_one_folder_has_one_writer(run):
     with pytest.raises(InputError, match="replace the input"):
         audit("log.csv", slices="predictions.csv", lexicon="none").save(".")
     assert Path("predictions.csv").read_text() == terms
-    with publish("out"):
+    with publish("out", "audit"):
         assert "Another call is writing" in run(None, "--out", "out")[2]
 
 
@@ -203,8 +203,8 @@ def test_a_function_in_a_file_is_recorded_by_its_digest(run):
         ("return ['unsafe'] * len(texts)", 2, "must return a number"),
         ("return [len(t) for t in texts]", 2, "--threshold"),
         ("return [[0.2, 0.3, 0.5]] * len(texts)", 2, "--model-positive"),
-        ("raise ConnectionError('refused')", 1, "ConnectionError: refused (guard.py, line 2)"),
-        ("raise SystemExit(0)", 1, "raised SystemExit"),
+        ("raise ConnectionError('refused')", 3, "ConnectionError: refused (guard.py, line 2)"),
+        ("raise SystemExit(0)", 3, "raised SystemExit"),
         ("return (", 2, "SyntaxError"),
     ],
 )

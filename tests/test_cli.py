@@ -3,8 +3,11 @@
 import json
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -110,5 +113,66 @@ def test_a_name_outside_the_outputs_encoding_is_printed(audit_words):
 def test_a_full_standard_output_is_one_line(audit_words):
     with open("/dev/full", "w") as full:  # noqa: PTH123
         done = command(*audit_words, "--quiet", capture_output=False, stdout=full, stderr=subprocess.PIPE)
-    assert done.returncode == 1
+    assert done.returncode == 3
     assert done.stderr.decode().endswith("error: Could not write standard output: No space left on device.\n")
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "said"),
+    [
+        (hatedebias.InputError("Wrong."), 2, "Wrong."),
+        (hatedebias.RunError("Broke."), 3, "Broke."),
+        (MemoryError(), 3, "Out of memory"),
+        (ImportError("no torch"), 3, "Traceback"),
+        (BaseException("a panic in Rust"), 3, "Traceback"),
+        (SystemExit(0), 3, "sys.exit(0)"),
+        (SystemExit(1), 3, "sys.exit(1)"),
+        (BrokenPipeError(), 141, ""),
+        (KeyboardInterrupt(), 130, "interrupted"),
+    ],
+)
+def test_no_crash_exits_as_a_verdict(monkeypatch, cli, error, status, said):
+    def crash(**options):
+        print("progress")
+        raise error
+
+    monkeypatch.setitem(vars(hatedebias), "audit", crash)
+    got, out, err = cli("audit", "a.csv")
+    assert (got, out) == (status, "") and said in err
+
+
+def test_sigterm_is_an_interruption(monkeypatch, cli):
+    monkeypatch.setitem(vars(hatedebias), "audit", lambda **options: signal.raise_signal(signal.SIGTERM))
+    assert cli("audit", "a.csv")[0] == 143 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_a_full_standard_error_does_not_change_the_status():
+    with open("/dev/full", "w") as full:  # noqa: PTH123
+        assert command("run", "stray", capture_output=False, stderr=full).returncode == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["9.41\u202fAM", "-x", "--a_b", 'it\'s "$x"  `y`!', "a\nb\t%s\\'", "\x1b[1m\u200c\u2028"]
+)
+def test_the_suggested_command_runs_as_printed(cli, audit_words, name):
+    Path("posts.csv").rename(file := f"{name}.csv")
+    Path("repaired").mkdir()
+    status, out, _ = cli("audit", *audit_words[2:], "--", file)
+    (line,) = (line for line in out.splitlines() if line.startswith("    hatedebias "))
+    shell = subprocess.run(
+        ["sh", "-c", f"hatedebias() {{ printf '%s\\0' \"$@\"; }}\n{line}"], capture_output=True
+    )
+    _, typed, *flags = os.fsdecode(shell.stdout).split("\0")
+    assert status == 0 and Path(typed).samefile(file) and not typed.startswith("-")
+    assert not Path(flags[flags.index("--out") + 1]).exists()
+
+
+def test_a_released_repair_is_no_output_folder(cli, root, audit_words):
+    out = shutil.copytree(root / "tests/stored/release_0_1/debiased", Path("fixed"))
+    model = root / "tests/stored/release_0_1/stock"
+    before = {file: file.read_bytes() for file in out.rglob("*") if file.is_file()}
+    for words in (audit_words, ["debias", "posts.csv", "--model", model, "--overwrite"]):
+        status, _, err = cli(*words, out=out)
+        assert status == 2 and "no record" in err and "move or delete" in err
+    assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == before

@@ -98,7 +98,7 @@ def test_bad_input_fails_before_training(cli, small, flags, words, trained):
 
 def test_a_non_finite_loss_names_its_term(cli, small):
     status, _, err = cli("run", order="ag", sigma=1e38, generic_weight=1e38, **small)
-    assert status == 1 and "'generic' became inf" in err and "stage 2 (gender)" in err
+    assert status == 3 and "'generic' became inf" in err and "stage 2 (gender)" in err
 
 
 def test_running_out_of_memory_names_the_settings(small):

@@ -316,7 +316,7 @@ def test_a_full_disk_is_one_line_and_a_kill_leaves_nothing_after_a_rerun(deploye
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     for status, _, said in outcomes:
-        assert status == 1 and "Could not write" in said and said.count("\n") == 1
+        assert status == 3 and "Could not write" in said and said.count("\n") == 1
     assert not list(Path("out").iterdir())
     killed = python(
         "import os, sys, hatedebias as h; score = h.TextScorer.score\n"

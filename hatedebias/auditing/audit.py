@@ -44,7 +44,7 @@ from ..support.options import Count, Positive, Range, Share, as_list, checked
 from ..support.result import Result
 from ..support.writer import publish
 
-# %% ../../nbs/auditing/audit.ipynb #690706d2
+# %% ../../nbs/auditing/audit.ipynb #1612e670
 FILES = ("metrics.json", "audit.html", "predictions.csv")
 
 
@@ -94,7 +94,7 @@ class Audit(Result):
 
     def save(self, out: str | Path) -> None:
         "Write the three files into the folder `out`: all of them, or none."
-        with publish(out, FILES, self.sources) as draft:
+        with publish(out, "audit", FILES, self.sources) as draft:
             super().save(draft)
 
 # %% ../../nbs/auditing/audit.ipynb #bb98f23b
@@ -143,7 +143,7 @@ def _figures(
         figures["warnings"] += figures.get("probes", {}).get("skipped", [])
     return figures, decided
 
-# %% ../../nbs/auditing/audit.ipynb #bc8a9740
+# %% ../../nbs/auditing/audit.ipynb #a254db21
 def _audit(given: SimpleNamespace) -> Audit:
     refuse_conflicts(given)
     hatecheck_language(given.language)
@@ -157,7 +157,7 @@ def _audit(given: SimpleNamespace) -> Audit:
     models = [source_file(model) or model for model in (given.model, given.against)]
     read = [given.data, given.lexicon, *choice.files, *models]
     sources = [Path(one).expanduser().absolute() for one in read if isinstance(one, str | Path)]
-    with nullcontext() if given.out is None else publish(given.out, FILES, sources) as draft:
+    with nullcontext() if given.out is None else publish(given.out, "audit", FILES, sources) as draft:
         figures, decided = _figures(given, rows, posts, choice)
         limits = {name: getattr(given, name) for name in LIMITS}
         measured = figures["slices"], figures["fped"], figures.get("against")

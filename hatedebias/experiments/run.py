@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OUTPUTS', 'announce', 'run']
 
-# %% ../../nbs/experiments/run.ipynb #955de541
+# %% ../../nbs/experiments/run.ipynb #d4f2a540
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -22,8 +22,10 @@ from .settings import Loading, Settings
 from ..models.devices import choose_device
 from ..store.runs import Run, data_label
 from ..support.console import say
+from ..support.files import atomic
 from ..support.options import checked
-from ..support.writer import publish
+from ..support.result import write
+from ..support.writer import publish, refuse_inputs
 
 # %% ../../nbs/experiments/run.ipynb #9a64fdb3
 def announce(experiment: Experiment, device: torch.device) -> str:
@@ -38,7 +40,7 @@ def announce(experiment: Experiment, device: torch.device) -> str:
         f"Preset   {experiment.preset}{changed}\nDevice   {where}, {experiment.settings.precision}"
     )
 
-# %% ../../nbs/experiments/run.ipynb #e33ca330
+# %% ../../nbs/experiments/run.ipynb #960be7c3
 OUTPUTS = ("metrics.json", "predictions.csv")
 
 
@@ -79,7 +81,7 @@ def run(
     experiment = configure(method, data, preset, device, **settings)
     attributes = parse_order(order, experiment.benchmark.attributes)
     inputs = [data, *map(settings.get, ("model", "lexicon", "plugins"))]
-    with nullcontext() if out is None else publish(out, OUTPUTS, inputs) as draft:
+    with nullcontext() if out is None else publish(out, "run", OUTPUTS, inputs) as draft:
         if not quiet:
             uses = announce(experiment, choose_device(device))
             say(f"Method   {experiment.method}\nOrder    {', '.join(attributes)}\n{uses}")
@@ -88,6 +90,8 @@ def run(
         result.made_from = inputs
         if draft:
             result.save(draft)
-    with publish(result.folder, OUTPUTS, inputs, wait=True) as draft:
-        result.save(draft)
+    refuse_inputs([result.folder / name for name in OUTPUTS], inputs)
+    for name, content in result.files().items():
+        with atomic(result.folder / name) as partial:
+            write(partial, content)
     return result

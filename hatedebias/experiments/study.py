@@ -123,7 +123,7 @@ class Comparison(Scores):
                     lines.append((variant, baseline, figure, len(ours), np.mean(ours - theirs), t, p))
         return pd.DataFrame(lines, columns=["variant", "baseline", "figure", "folds", "difference", "t", "p"])
 
-# %% ../../nbs/experiments/study.ipynb #7cd484b7
+# %% ../../nbs/experiments/study.ipynb #403c49f8
 def _plain(table: pd.DataFrame | pd.Series, orient: Any = "index") -> Any:
     return json.loads(table.to_json(orient=orient, double_precision=15))
 
@@ -215,6 +215,9 @@ class Study(Comparison, Result):
     def files(self) -> dict[str, Any]:
         "`metrics.json` and `predictions.csv`."
         return {"metrics.json": self.metrics, "predictions.csv": self.predictions()}
+
+    def _command(self) -> str:
+        return "idxcb"
 
     def document(self) -> Document:
         "Each variant's means over folds, on the source and on the target."

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['Sweep', 'estimate', 'sweep']
 
-# %% ../../nbs/experiments/sweep.ipynb #f25d8fdb
+# %% ../../nbs/experiments/sweep.ipynb #a8774feb
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -27,7 +27,7 @@ from .config import Experiment, new_learner, new_stage, open_given
 from .grid import Job, Node, grow, list_jobs, list_orders
 from .scheduler import prepare, run_jobs
 from .settings import Loading, Settings
-from .stages import threads
+from .stages import run_name, threads
 from ..models.devices import choose_device
 from ..store.folders import Store
 from ..store.runs import HEADINGS, Run, data_label, encoders_note, revisions
@@ -152,7 +152,7 @@ def estimate(
         rows, columns=["method", "model", "stages", "to train", "minutes", "MB kept", "MB of weights"]
     )
 
-# %% ../../nbs/experiments/sweep.ipynb #d4c5b7f4
+# %% ../../nbs/experiments/sweep.ipynb #2ec48e17
 def _template() -> Path:
     if find_spec("papermill") is None or find_spec("ipykernel") is None:
         raise InputError(
@@ -160,6 +160,14 @@ def _template() -> Path:
         )
     checkout = Path(hatedebias.__path__[0]).parent / "run.ipynb"
     return checkout if checkout.exists() else Path(sys.prefix) / "share" / "hatedebias" / "run.ipynb"
+
+
+def _notebook_folder(
+    out: str | Path, jobs: Sequence[Job], inputs: Sequence[Any]
+) -> AbstractContextManager[Path]:
+    "Each notebook stands alone, so those of other runs stay."
+    names = [f"{run_name(*job)}.ipynb" for job in jobs]
+    return publish(out, "sweep", names, [*inputs, _template()], keep=["*"])
 
 
 def _write_notebooks(runs: Sequence[Run], folder: Path, quiet: bool) -> None:
@@ -173,7 +181,7 @@ def _write_notebooks(runs: Sequence[Run], folder: Path, quiet: bool) -> None:
                 _template(), folder / f"{run.folder.name}.ipynb", shown, progress_bar=False
             )
 
-# %% ../../nbs/experiments/sweep.ipynb #a33213ef
+# %% ../../nbs/experiments/sweep.ipynb #fbcd7e5a
 @checked
 def sweep(
     methods: Any = "clf+cl",
@@ -237,7 +245,7 @@ def sweep(
         say(f"{len(jobs)} runs on {benchmark.name}, preset {fixed['preset']}, device {place}")
     if dry_run:
         return Sweep([], estimate(jobs, where.usual(), choose_device(fixed["device"]), keep_weights))
-    with nullcontext() if notebooks is None else publish(notebooks, inputs=[*inputs, _template()]) as draft:
+    with nullcontext() if notebooks is None else _notebook_folder(notebooks, jobs, inputs) as draft:
         runs = run_jobs(jobs, where, quiet, keep_weights)
         if draft:
             _write_notebooks(runs, draft, quiet)

@@ -34,7 +34,7 @@ from ..support.errors import InputError
 from ..support.options import Count, Positive, Range, Share, Weight, as_list, checked
 from ..support.writer import publish
 
-# %% ../../nbs/repair/debias.ipynb #47aa4aa8
+# %% ../../nbs/repair/debias.ipynb #116b9da1
 # fmt: off
 @checked
 def debias(
@@ -82,7 +82,7 @@ def debias(
         max_gap: Also fail if an attribute's false positive gap is over this fraction, such as 0.05.
         tolerance: How far recall may fall, as a fraction, and how much FPR or F1 named debiasers may cost.
         forget: Do not protect the model's earlier repairs.
-        overwrite: Replace an earlier output in `out`.
+        overwrite: Replace what an earlier `debias` wrote in `out`, if it is unchanged.
         show_words: Do not mask swear words and slurs in the slices' names and terms.
         quiet: Show no progress.
         **settings: How to train, and any named debiasers' own settings.
@@ -212,11 +212,12 @@ def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series
         raise InputError("The model gives scores that are not numbers, so its weights are broken.")
     return margin
 
-# %% ../../nbs/repair/debias.ipynb #c5effc26
+# %% ../../nbs/repair/debias.ipynb #bf6377af
 def _debias(o: SimpleNamespace) -> Debiased:
     _check(o)
     inputs = o.data, o.model, o.lexicon, o.plugins, as_list(o.slices)
-    with publish(o.out, FILES, inputs, overwrite=o.overwrite) as draft:
+    private = "state.json", "replay.parquet"
+    with publish(o.out, "debias", FILES, inputs, overwrite=o.overwrite, private=private) as draft:
         scorer = _open(o)
         earlier = getattr(scorer.encoder.network.config, "hatedebias", {}).get("attributes", [])
         memory = Memory() if o.forget else recall(o.model, earlier)

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['run_table', 'report']
 
-# %% ../../nbs/reports/report.ipynb #c6be947a
+# %% ../../nbs/reports/report.ipynb #300b4b46
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ from ..store.folders import store_folder
 from ..store.runs import Run, stored_runs
 from ..support.errors import InputError, unknown
 from ..support.options import Range, as_list, checked
+from ..support.writer import publish
 
 # %% ../../nbs/reports/report.ipynb #29811010
 def _tidy(name: object) -> list[str]:
@@ -152,7 +154,7 @@ def _build(runs: Sequence[Run], notes: list[str], reference: str | None, fpr: fl
         notes + _notes(setups, references, reference),
     )
 
-# %% ../../nbs/reports/report.ipynb #47dc8571
+# %% ../../nbs/reports/report.ipynb #6692ca61
 @checked
 def report(
     store: str | Path | None = None,
@@ -191,7 +193,8 @@ def report(
     """
     folder = Path(store).expanduser() if store else store_folder()
     runs, notes = _choose(folder, {"data": data, "preset": preset, "model": model, "method": methods})
-    result = _build(runs, notes, reference, fpr)
-    if out is not None:
-        result.save(out)
+    with nullcontext() if out is None else publish(out, "report", ["report.md", "runs.csv"]) as draft:
+        result = _build(runs, notes, reference, fpr)
+        if draft:
+            result.save(draft)
     return result

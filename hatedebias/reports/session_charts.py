@@ -116,7 +116,7 @@ def study_charts(study: Study) -> dict[str, Plot]:
     }
     return {name: chart for name, chart in charts.items() if chart is not None}
 
-# %% ../../nbs/reports/session_charts.ipynb #53c7847c
+# %% ../../nbs/reports/session_charts.ipynb #38c3c6e5
 _CAPTIONS = {
     "corpora": "The corpora (Table 1).",
     "swearing": "Swearing (S) in abusive (C) and other (NC) sessions (Table 2).",
@@ -137,6 +137,6 @@ def save_report(study: Study, out: str | Path) -> None:
     files = {f"tables/{name}.csv": table for name, table in tables.items()}
     files |= {f"tables/{name}.tex": Document("", table) for name, table in latex.items()}
     files |= {f"figures/{name}.png": chart for name, chart in study_charts(study).items()}
-    with publish(str(out), inputs=study.inputs) as draft:
+    with publish(out, "idxcb", inputs=study.inputs, keep=["metrics.json", "predictions.csv"]) as draft:
         for name, content in files.items():
             write(draft / name, content)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['export_outcome', 'export']
 
-# %% ../../nbs/shipping/export.ipynb #fc804365
+# %% ../../nbs/shipping/export.ipynb #673d866c
 import json
 import shutil
 from dataclasses import fields
@@ -26,7 +26,7 @@ from ..support.console import progress_bar, say
 from ..support.errors import InputError, unknown
 from ..support.files import write_json
 from ..support.options import checked, settle
-from ..support.writer import publish
+from ..support.writer import publish_new
 
 # %% ../../nbs/shipping/export.ipynb #920cccdc
 def _write(
@@ -102,7 +102,7 @@ def _refuse_conflicts(
     if strangers := [name for name in options if name not in known and name not in own]:
         raise unknown("setting", strangers[0], known)
 
-# %% ../../nbs/shipping/export.ipynb #50f1863a
+# %% ../../nbs/shipping/export.ipynb #5cdb60d4
 @checked
 def export(
     run: Run | str | Path,
@@ -146,7 +146,7 @@ def export(
     _refuse_conflicts(stored, form, revision, options)
     named = bool({"label", "positive", "label_cut"} & options.keys())
     posts = None if check is None else read_check(check, settle(TableOptions, options), named)
-    with publish(out, inputs=[stored.folder if stored else run, check], empty=True) as draft:
+    with publish_new(out) as draft:
         source = str(draft / ".run" if stored else run)
         if stored:
             save_run(

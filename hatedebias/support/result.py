@@ -48,7 +48,7 @@ def write(path: Path, content: Any) -> None:
         text = content if isinstance(content, str) else json.dumps(content, indent=1, allow_nan=False) + "\n"
         path.write_text(text, encoding="utf-8")
 
-# %% ../../nbs/support/result.ipynb #768cc60c
+# %% ../../nbs/support/result.ipynb #539bb45b
 class Result:
     """What every function of the package returns. `print` gives its summary, and a notebook shows it as HTML.
 
@@ -88,10 +88,15 @@ class Result:
         return {"metrics.json": self.metrics}
 
     def save(self, out: str | Path) -> None:
-        "Write the result's files into the folder `out`: all of them, or none."
-        with publish(out, inputs=self.inputs) as draft:
+        "Write the result's files into the folder `out`: all of them, or none, and over nothing but its own kind's."
+        # Subfolders are written by a call of their own, as a study's `tables/` is, and so they stay.
+        with publish(out, self._command(), inputs=self.inputs, keep=["*/*"]) as draft:
             for name, content in self.files().items():
                 write(draft / name, content)
+
+    def _command(self) -> str:
+        "Whose files these are, in the record of an output folder."
+        return type(self).__name__.lower()
 
     def _repr_html_(self) -> str:
         return self.document()._repr_html_()
