@@ -113,7 +113,9 @@ website:
               - support/result.ipynb
           - section: Data
             contents:
+              - data/files.ipynb
               - data/formats.ipynb
+              - data/packed.ipynb
               - data/tables.ipynb
               - data/columns.ipynb
               - data/classes.ipynb
