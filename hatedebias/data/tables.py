@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_COLUMNS', 'MAX_NAMES', 'CHUNK_CELLS', 'read_chunks', 'source_name', 'read_table']
 
-# %% ../../nbs/data/tables.ipynb #0e2d1dd1
+# %% ../../nbs/data/tables.ipynb #975129a3
 import codecs
 import os
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ import pyarrow as pa
 
 from .columns import column, has_column, listed, name_key, position, printable
 from .files import Budget, File, format_of, partition_of, parts_of, reading
-from .formats import MAX_CELL, Frames, Part, cell_text, delimited_part, json_part
+from .formats import MAX_CELL, Frames, Part, cell_text, cell_values, delimited_part, json_part
 from .packed import from_arrow, parquet_part, workbook_part
 from ..support.console import say
 from ..support.errors import InputError
@@ -50,7 +50,7 @@ def _file_part(file: File, columns: Sequence[str], typed: bool) -> Part:
 
     return replace(part, frames=frames)
 
-# %% ../../nbs/data/tables.ipynb #feaa722c
+# %% ../../nbs/data/tables.ipynb #d0fd6642
 def _folder_part(folder: Path, files: list[File], columns: Sequence[str], typed: bool) -> Part:
     parts = [_file_part(file, columns, typed) for file in files]
     partitions = [partition_of(file.path, folder) for file in files]
@@ -67,7 +67,8 @@ def _folder_part(folder: Path, files: list[File], columns: Sequence[str], typed:
         wanted = [names[i] for i in places]
         for file, part, partition in zip(files, parts, partitions):
             keys = set(map(name_key, part.names))
-            own = [name for name in wanted if name_key(name) in keys]
+            # A part that has none of them is still read, for its number of rows.
+            own = [name for name in wanted if name_key(name) in keys] or list(part.names[:1])
             absent = {name: partition.get(name) for name in wanted if name not in own}
             if part.names and (blank := [name for name in absent if name not in partition]):
                 say(f"{file.path.name} has no column {listed(blank)}: blank in its rows.")
@@ -79,7 +80,7 @@ def _folder_part(folder: Path, files: list[File], columns: Sequence[str], typed:
 
     return Part(names, frames)
 
-# %% ../../nbs/data/tables.ipynb #7c7c7cb2
+# %% ../../nbs/data/tables.ipynb #4b98bbef
 def _path_part(path: Path, columns: Sequence[str], encoding: str, typed: bool) -> Part:
     try:
         "".encode(encoding)  # also refuses codecs such as hex, which are not for text
@@ -123,14 +124,8 @@ def _as_text(cells: pd.Series) -> pd.Series:
     kind = cells.dtype
     if isinstance(kind, pd.CategoricalDtype) and kind.ordered and list(kind.categories[-1:]) == [""]:
         return cells.fillna("")  # stored classes
-    if isinstance(kind, pd.ArrowDtype):
-        array = pa.array(cells)
-        if pa.types.is_floating(array.type):  # a float32 keeps its own digits: 0.7, not 0.699999988
-            cells = pd.Series(array.to_numpy(zero_copy_only=False), cells.index)
-        else:
-            cells = pd.Series(map(cell_text, array.to_pylist()), cells.index)
-    elif not (isinstance(kind, pd.StringDtype) or (isinstance(kind, np.dtype) and kind.kind in "biuf")):
-        cells = pd.Series(map(cell_text, cells.tolist()), cells.index)
+    if not (isinstance(kind, pd.StringDtype) or (isinstance(kind, np.dtype) and kind.kind in "biuf")):
+        cells = pd.Series(map(cell_text, cell_values(cells)), cells.index)
     return cells.astype("str").fillna("")
 
 # %% ../../nbs/data/tables.ipynb #ab32f050

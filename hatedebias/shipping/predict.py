@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['predict']
 
-# %% ../../nbs/shipping/predict.ipynb #a5e34357
+# %% ../../nbs/shipping/predict.ipynb #d75ac45a
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
@@ -16,7 +16,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from ..data.columns import column, has_column
-from ..data.formats import cell_text
+from ..data.formats import cell_text, cell_values
 from ..data.tables import read_chunks
 from ..models.serving import TextScorer, load
 from .table_files import WRITERS
@@ -25,7 +25,7 @@ from ..support.errors import InputError
 from ..support.options import Count, checked
 from ..support.writer import publish_file
 
-# %% ../../nbs/shipping/predict.ipynb #8f2e518c
+# %% ../../nbs/shipping/predict.ipynb #f788e813
 def _scored(
     chunks: Iterable[pd.DataFrame],
     scorer: TextScorer,
@@ -37,14 +37,14 @@ def _scored(
     "Each chunk with the `added` columns. `counts` keeps up with the rows and those flagged."
     with tqdm(unit=" rows", disable=quiet, delay=5, mininterval=5) as bar:
         for chunk in chunks:
-            score = scorer.score(map(cell_text, column(chunk, text).tolist()))
+            score = scorer.score(map(cell_text, cell_values(column(chunk, text))))
             flagged = (score >= scorer.threshold).astype(np.int64)
             counts.update(rows=counts["rows"] + len(chunk), flagged=counts["flagged"] + int(flagged.sum()))
             bar.update(len(chunk))
             short = score.astype(str).astype(float)  # float32's own digits, and no more
             yield chunk.assign(**dict(zip(added, (short, flagged))))
 
-# %% ../../nbs/shipping/predict.ipynb #7e22002a
+# %% ../../nbs/shipping/predict.ipynb #c23a7c5c
 @checked
 def predict(
     data: Any,
@@ -65,7 +65,7 @@ def predict(
     """Add a score and a decision to every row of a file.
 
     Args:
-        data: A CSV, TSV, xlsx, JSON Lines or Parquet file. In Python, also a DataFrame or a Dataset.
+        data: A CSV, TSV, xlsx, JSON or Parquet file, or a folder of parts. In Python, also a DataFrame or a Dataset.
         model: A classifier's folder, its name on the Hub, or an ONNX export.
         out: A .csv, .tsv, .xlsx, .jsonl or .parquet file for the rows, with `score` and `prediction` added.
         text: The column of posts.

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Chunks', 'WRITERS']
 
-# %% ../../nbs/shipping/table_files.ipynb #b65a0a51
+# %% ../../nbs/shipping/table_files.ipynb #3efad508
 import csv
 import json
 import re
@@ -19,12 +19,12 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 import pandas as pd
 
-from ..data.formats import cell_text
+from ..data.formats import cell_text, cell_values
 from ..support.console import say
 from ..support.errors import InputError
 from ..support.text import guard_formula
 
-# %% ../../nbs/shipping/table_files.ipynb #7cfea1b7
+# %% ../../nbs/shipping/table_files.ipynb #0cb5fbc6
 Chunks = Iterable[pd.DataFrame]
 
 
@@ -32,7 +32,7 @@ def _rows(chunks: Chunks) -> Iterable[list[Any]]:
     "The header, then every row."
     for number, chunk in enumerate(chunks):
         yield from [list(map(str, chunk.columns))] * (number == 0)
-        yield from chunk.astype(object).to_numpy().tolist()
+        yield from map(list, zip(*(cell_values(cells) for _, cells in chunk.items())))
 
 
 def _delimited(path: Path, chunks: Chunks, verbatim: bool) -> None:
@@ -84,7 +84,7 @@ def _workbook(path: Path, chunks: Chunks, verbatim: bool) -> None:
     with ZipFile(path, "w", ZIP_DEFLATED) as archive:
         ExcelWriter(book, archive).save()
 
-# %% ../../nbs/shipping/table_files.ipynb #b5dd99d5
+# %% ../../nbs/shipping/table_files.ipynb #503b8728
 def _distinct(names: list[str]) -> list[str]:
     if twice := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two columns are called {twice[0]!r}. Rename one, or write a .csv or .xlsx file.")
@@ -109,7 +109,7 @@ def _parquet(path: Path, chunks: Chunks, verbatim: bool) -> None:
 
     def arrow(chunk: pd.DataFrame) -> Any:
         columns = [
-            pa.array([None if v is None else cell_text(v) for v in c], pa.string())
+            pa.array([None if v is None else cell_text(v) for v in c], pa.large_string())
             if c.dtype == object
             else pa.array(c)
             for _, c in chunk.items()
