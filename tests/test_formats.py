@@ -1,4 +1,4 @@
-"""Compressed files, folders, workbooks and Arrow types read as the plain table does; what expands too far is refused."""
+"""Every format reads as the plain table does, and a file that expands too far is refused."""
 
 import gzip
 import json
