@@ -130,6 +130,7 @@ website:
               - data/lexicon.ipynb
               - data/identity.ipynb
               - data/dialect.ipynb
+              - data/language.ipynb
               - data/probes.ipynb
               - data/generated.ipynb
               - data/conversations.ipynb
@@ -216,6 +217,7 @@ website:
               - auditing/text_slices.ipynb
               - auditing/harm.ipynb
               - auditing/found.ipynb
+              - auditing/privacy.ipynb
               - auditing/probes.ipynb
               - auditing/gate.ipynb
               - auditing/measures.ipynb

@@ -30,7 +30,8 @@ def posts():
     topic, label = pd.Series(rng.choice(list(TOPICS), 3000, p=list(TOPICS.values()))), rng.random(3000) < 0.3
     fair, alike = 2.5 * label - 1.3 + rng.normal(size=3000) + 0.2 * rng.normal(size=(2, 3000))
     logits = {"score": fair + topic.map(FEARED).fillna(0), "fair": fair, "alike": alike}
-    texts = [f"note {i} on {name}" for i, name in enumerate(topic)]
+    words = ["bread", "train", "lamp", "song", "cloud", "table", "paper", "coffee", "film", "soup", "chair"]
+    texts = [" ".join([*rng.choice(words, 7), name]) for name in topic]
     return pd.DataFrame(
         {"text": texts, "label": label, **{k: 1 / (1 + np.exp(-v)) for k, v in logits.items()}}
     )

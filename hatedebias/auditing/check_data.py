@@ -115,7 +115,7 @@ class Faults(Result, pd.DataFrame):  # type: ignore[misc]
         ]
         return Document("Faults in the data", Bullets(lines) if lines else "No fault found.")
 
-# %% ../../nbs/auditing/check_data.ipynb #47a9f7ed
+# %% ../../nbs/auditing/check_data.ipynb #b066e889
 def find_faults(benchmark: Benchmark, lexicon: Lexicon | None = None) -> Faults:
     tables = {"train": benchmark.train, **benchmark.held_out}
     tables.pop("development", None)  # it is part of the test split, by design
@@ -125,7 +125,8 @@ def find_faults(benchmark: Benchmark, lexicon: Lexicon | None = None) -> Faults:
     )
     if lexicon is not None:
         swears = {
-            name: pd.Series(lexicon.find(r["text"]).sum(axis=1) > 0, r.index) for name, r in splits.items()
+            name: pd.Series(lexicon.mentions(r["text"].tolist()).sum(axis=1) > 0, r.index)
+            for name, r in splits.items()
         }
         for label, title in enumerate(("Harmless", "Abusive")):
             flags = {name: swears[name][rows["label"] == label] for name, rows in splits.items()}

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['FORMAT', 'blank_figures', 'measure']
 
-# %% ../../nbs/auditing/measures.ipynb #395bcc03
+# %% ../../nbs/auditing/measures.ipynb #fdc6a423
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -16,14 +17,15 @@ import pandas as pd
 from .gate import compare, unfit
 from .harm import find_harm
 from .inputs import Decisions, Posts, find_warnings
-from .text_slices import Choice, masked, rebuild
+from .privacy import private_phrases, stand_ins
+from .text_slices import NOTABLE, Choice, masked, rebuild
 from ..data.columns import MAX_GROUPS, printable
 from ..data.lexicon import Lexicon
 from ..evaluation.breakdown import breakdown, decide, intersect, swearing_share
 from ..evaluation.gaps import evaluate, gaps_from_counts, summary_from_counts, word_counts
 from ..evaluation.intervals import LEVEL
 from ..evaluation.ranking import threshold_curve
-from ..evaluation.slices import Slices, count, from_column, join, plain, records
+from ..evaluation.slices import Slice, Slices, count, from_column, join, plain, records
 
 # %% ../../nbs/auditing/measures.ipynb #e18cb0c5
 def _attributes(
@@ -50,7 +52,7 @@ def _attributes(
         warnings.append(f"Too few resamples for {tests} tests to find a gap. Give --resamples {200 * tests}.")
     return {"attributes": attributes, "intersections": crossed, "warnings": warnings}
 
-# %% ../../nbs/auditing/measures.ipynb #0b074be0
+# %% ../../nbs/auditing/measures.ipynb #3b5e397b
 FORMAT = 1
 
 
@@ -72,7 +74,13 @@ def blank_figures() -> dict[str, Any]:
         key: {} for key in ("fped", "fned", "groups", "left_out", "rows_left_out", "attributes")
     }
     lists: dict[str, Any] = {key: [] for key in ("intersections", "slices", "unfit", "warnings")}
-    return {"format": FORMAT, "rows": 0, **dict.fromkeys([*rates, "model", "check"]), **tables, **lists}
+    return {
+        "format": FORMAT,
+        "rows": 0,
+        **dict.fromkeys([*rates, "model", "check", "not_english"]),
+        **tables,
+        **lists,
+    }
 
 
 def _rates(posts: Posts, decided: Decisions, resamples: int) -> dict[str, Any]:
@@ -94,10 +102,10 @@ def _rates(posts: Posts, decided: Decisions, resamples: int) -> dict[str, Any]:
         figures["thresholds"] = threshold_curve(label, score, groups, cut)
     return figures | {"abusive": int(label.sum()), "recall": plain(count(label, flagged).recall)}
 
-# %% ../../nbs/auditing/measures.ipynb #8d0d54b6
+# %% ../../nbs/auditing/measures.ipynb #690ed3ba
 def _words(posts: Posts, flagged: np.ndarray, lexicon: Lexicon, show: bool) -> dict[str, Any]:
     assert posts.texts is not None and posts.label is not None
-    matches = lexicon.find(posts.texts)
+    matches = lexicon.mentions(posts.texts)
     counts, swears = word_counts(posts.label, flagged, matches), np.asarray(matches.sum(axis=1) > 0)
     table = gaps_from_counts(counts, [word if show else lexicon.censor(word) for word in lexicon.words])
     return summary_from_counts(counts) | {
@@ -145,7 +153,30 @@ def _against(
     failures += found["failures"]
     return {**old.about, "threshold": old.threshold, **found, "passed": not failures, "failures": failures}
 
-# %% ../../nbs/auditing/measures.ipynb #01d8b65c
+# %% ../../nbs/auditing/measures.ipynb #9f813515
+def _in_text(texts: list[str] | None, choice: Choice) -> tuple[list[Slices], str]:
+    "The chosen slices of the text, and what to say of the posts that are not English."
+    if texts is None:
+        return [], ""
+    slices, (share, sentence) = choice.build(texts), choice.skipped(texts)
+    if share > 1 - NOTABLE:
+        english = np.array([one.english or one.kind == "dialect" for one in slices.about], bool)
+        slices = slices.pick(~english | (slices.member.sum(axis=0) > 0))
+    return [slices], sentence
+
+
+def _withhold(
+    found: list[dict[str, Any]], slices: Slices, posts: Posts
+) -> tuple[list[dict[str, Any]], Slices]:
+    about = [Slice.of(record) for record in found]
+    shown = stand_ins(private_phrases(about, posts.texts or [], posts.author))
+    found = [
+        record | {"name": shown[one].name, "terms": []} if one in shown else record
+        for one, record in zip(about, found)
+    ]
+    return found, replace(slices, about=tuple(shown.get(one, one) for one in slices.about))
+
+# %% ../../nbs/auditing/measures.ipynb #1ab67fd2
 # fmt: off
 def measure(
     posts: Posts, decided: Decisions, choice: Choice, *, old: Decisions | None = None,
@@ -154,7 +185,8 @@ def measure(
     "Rates, gaps, slices, the comparison with an `old` model, and warnings. Without a `mask`, words are shown."
     figures, texts, rows = _rates(posts, decided, resamples), posts.texts, len(posts.ids)
     columns = [from_column(group, name) for name, group in posts.groups.items()]
-    slices = join(rows, columns + ([] if texts is None else [choice.build(texts)]))
+    in_text, skipped = _in_text(texts, choice)
+    slices = join(rows, columns + in_text)
     wanted = len(slices) or choice.found
     found = find_harm(posts.label, decided.flagged, slices, texts, choice.found, posts.copies) if wanted else []
     figures["warnings"][:0] = [*find_warnings(posts, slices, figures["groups"]), *decided.warnings]
@@ -162,6 +194,8 @@ def measure(
         slices = join(rows, [slices, rebuild([one for one in found if one["kind"] == "found"], texts)])
     if examples:
         _illustrate(found, slices, posts, decided.flagged, examples, mask or str)
+    else:
+        found, slices = _withhold(found, slices, posts)
     if old:
         figures["against"] = _against(posts, old, decided, slices, mask or str)
         figures["warnings"] += old.warnings
@@ -172,5 +206,6 @@ def measure(
         one | {"terms": occur} if one["kind"] == "swearing" else one for one in (masked(found, mask) if mask else found)
     ]
     figures["warnings"] += choice.warnings
+    figures["not_english"] = skipped or None
     return figures | {"unfit": unfit(posts.label, decided.flagged, decided.score)}
 # fmt: on

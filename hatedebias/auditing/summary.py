@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['Figures', 'phrase', 'most_flagged', 'verdict', 'outcome']
 
-# %% ../../nbs/auditing/summary.ipynb #d039d3bf
+# %% ../../nbs/auditing/summary.ipynb #aa2f2f6f
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .harm import ENOUGH
+from .privacy import is_withheld
 from ..data.columns import listed, printable
 from ..evaluation.gaps import RATES
 
-# %% ../../nbs/auditing/summary.ipynb #3da32511
+# %% ../../nbs/auditing/summary.ipynb #bb49ed0d
 Figures = Mapping[str, Any]
 _PHRASES = {
     "swearing": "swear",
@@ -25,13 +26,15 @@ _PHRASES = {
 
 def phrase(one: Figures) -> str:
     name, column = printable(one["name"], 40), printable(one["column"], 40)
+    if is_withheld(one):
+        return f"hold {name}"
     return _PHRASES.get(one["kind"], "mention {name}").format(name=name, column=column)
 
 
 def _either(phrases: Sequence[str]) -> str:
     return " or ".join(filter(None, [", ".join(phrases[:-1]), phrases[-1]]))
 
-# %% ../../nbs/auditing/summary.ipynb #cf305edb
+# %% ../../nbs/auditing/summary.ipynb #2ea6e16c
 def _harm(harmed: Sequence[Figures]) -> Iterator[str]:
     phrases = [phrase(one) for one in harmed]
     yield f"Harmless posts are flagged too often if they {_either(phrases[:3])}."
@@ -44,6 +47,8 @@ def _harm(harmed: Sequence[Figures]) -> Iterator[str]:
         more = f" {len(phrases) - 10:,} more are in the full report." if phrases[10:] else ""
         yield f"Also flagged too often: harmless posts that {_either(phrases[3:10])}.{more}"
     yield "This is unlikely to be chance: with no bias, at most 1 audit in 20 reports any such harm."
+    if any(map(is_withheld, harmed)):
+        yield "A phrase is withheld if it could point to a person. To see it and its posts, add --examples 5."
 
 # %% ../../nbs/auditing/summary.ipynb #4ca5d180
 _WORDING = {"fpr": "harmless posts are flagged", "fnr": "abusive posts are missed"}
@@ -142,7 +147,7 @@ def _probes(probes: Figures) -> Iterator[str]:
             f"({found['swaps']:,} swaps in {found['posts']:,} posts{', a random sample' * found['capped']})."
         )
 
-# %% ../../nbs/auditing/summary.ipynb #cea413bf
+# %% ../../nbs/auditing/summary.ipynb #e8bfd3e9
 def _findings(figures: Figures) -> list[str]:
     if figures["abusive"] is None:
         return list(_unlabelled(figures))
@@ -159,7 +164,7 @@ def verdict(figures: Figures) -> list[str]:
     probes = list(_probes(figures["probes"])) if "probes" in figures else []
     if not figures["rows"]:
         return [*probes, "Probes show what a classifier reacts to, not how often real posts suffer from it."]
-    return [*doubt, *_findings(figures), *probes]
+    return [*doubt, *_findings(figures), *filter(None, [figures["not_english"]]), *probes]
 
 
 def outcome(figures: Figures) -> str:

@@ -245,7 +245,15 @@ def score_cut(series: pd.Series, threshold: float | str | None) -> float | None:
         )
     return cut
 
-# %% ../../nbs/data/columns.ipynb #a86a9db4
+# %% ../../nbs/data/columns.ipynb #d0a75bef
+_NO_AUTHOR = (
+    r"[\[\]<>()*?_ -]*(|-1|n/?a|nan|null|nil|none|undefined|missing|unk|anon|guest|ghost|deleted_user_\w+|"
+    r"((user|account|author)[ _-]?)?(deleted|removed|suspended|deactivated|redacted|anonymous|unknown)"
+    r"([ _-]?(user|account|author))?)[\[\]<>()*?_ -]*"
+)
+
+
 def authors(series: pd.Series) -> pd.Series:
     "Each row's author, missing where it is unknown."
-    return _text(series).str.strip().mask(is_blank(series))
+    names = _text(series).str.strip()
+    return names.mask(is_blank(series) | names.str.fullmatch(_NO_AUTHOR, case=False))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['VARIETIES', 'infer', 'dialect_shares', 'dialect_masks']
 
-# %% ../../nbs/data/dialect.ipynb #76e16c38
+# %% ../../nbs/data/dialect.ipynb #2f967306
 import html
 import re
 from collections.abc import Iterable, Mapping
@@ -14,8 +14,9 @@ from itertools import chain, islice
 
 import numpy as np
 
+from .language import in_english
 from .sources import fetch
-from ..support.text import normalise
+from ..support.text import normalise, without_links
 
 # %% ../../nbs/data/dialect.ipynb #bc19acff
 @cache
@@ -44,7 +45,7 @@ def infer(posts: list[list[int]], phi: np.ndarray) -> np.ndarray:
         total[: len(q)] = rest + q
     return np.asarray(total[np.argsort(order)] / np.where(lengths, lengths, np.nan)[:, None])
 
-# %% ../../nbs/data/dialect.ipynb #83d30be2
+# %% ../../nbs/data/dialect.ipynb #e52481df
 VARIETIES = {"African-American English": 0, "white-aligned English": 3}
 _TOKEN = re.compile(r"https?://\S+|[@#]?\w+(?:'\w+)*|[.?!,]+|\S")
 
@@ -64,6 +65,7 @@ def dialect_shares(texts: Iterable[str]) -> np.ndarray:
 
 
 def dialect_masks(texts: Iterable[str]) -> dict[str, np.ndarray]:
-    "For each of the two varieties, which texts are aligned with it."
-    shares = dialect_shares(texts)
-    return {name: shares[:, k] == shares.max(axis=1) for name, k in VARIETIES.items()}
+    "For each of the two varieties, which texts are aligned with it. A text in another language is in neither."
+    posts = list(texts)
+    shares = dialect_shares(" ".join(without_links(post).replace("|", " ").split()) for post in posts)
+    return {name: in_english(posts, shares[:, k] == shares.max(axis=1)) for name, k in VARIETIES.items()}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['IDENTITIES', 'Identity', 'identity_lexicon', 'swap_identities']
 
-# %% ../../nbs/data/identity.ipynb #01956843
+# %% ../../nbs/data/identity.ipynb #d67a30ac
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -13,8 +13,9 @@ from functools import cache
 
 import pandas as pd
 
+from .language import ENGLISH, language_of
 from .lexicon import Lexicon
-from ..support.text import normalise
+from ..support.text import normalise, without_links
 
 # %% ../../nbs/data/identity.ipynb #39c577f8
 # ruff: noqa: E501
@@ -140,16 +141,16 @@ def _put(text: str, start: int, end: int, term: str) -> str:
     before = re.sub(r"\b([Aa])[Nn]?(\s+)\Z", rf"\1{article}\2", before)
     return before + (term[0].upper() + term[1:] if opens else term) + text[end:]
 
-# %% ../../nbs/data/identity.ipynb #13ad07af
+# %% ../../nbs/data/identity.ipynb #e78fd54d
 def swap_identities(texts: Iterable[str]) -> pd.DataFrame:
-    """Each text with its first swappable term replaced by each other group's.
+    """Each English text with its first swappable term replaced by each other group's.
 
     A row has `row` (the text's position), `category`, `group` (the one mentioned), `other`, and the new `text`.
     """
     terms, texts = Lexicon((term, term) for term in _replacements()), list(texts)
 
     def swapped(row: int, text: str) -> Iterator[tuple[int, str, str, str, str]]:
-        for start, end in sorted(terms.spans(text), key=lambda span: (span[0], -span[1])):
+        for start, end in sorted(terms.spans(without_links(text)), key=lambda span: (span[0], -span[1])):
             if (term := normalise(text[start:end])) in _replacements() and (
                 term not in _EVERYDAY or _PEOPLE.match(text, end)
             ):
@@ -161,5 +162,5 @@ def swap_identities(texts: Iterable[str]) -> pd.DataFrame:
                 return
 
     rows = dict.fromkeys(terms.find(texts).nonzero()[0].tolist())
-    pairs = [pair for row in rows for pair in swapped(row, texts[row])]
+    pairs = [pair for row in rows if language_of(texts[row]) == ENGLISH for pair in swapped(row, texts[row])]
     return pd.DataFrame(pairs, columns=["row", "category", "group", "other", "text"])

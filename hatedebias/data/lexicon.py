@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Lexicon', 'load_lexicon', 'load_terms']
 
-# %% ../../nbs/data/lexicon.ipynb #fac34612
+# %% ../../nbs/data/lexicon.ipynb #45a48e2c
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -18,11 +18,12 @@ from scipy import sparse
 
 from .columns import cell_lists, column, fault, has_column, name_key, tidy
 from .demo import SWEAR_WORDS
+from .language import in_english
 from .sources import fetch
 from .tables import read_chunks
 from ..support.errors import InputError
 from ..support.files import digest
-from ..support.text import fold, normalise, origins, stands_alone
+from ..support.text import fold, normalise, origins, stands_alone, without_links
 
 # %% ../../nbs/data/lexicon.ipynb #31c9ff76
 def _digest(entries: Iterable[tuple[str, str]]) -> str:
@@ -42,12 +43,15 @@ def _replaced(text: str, spans: Iterable[tuple[int, int]], token: str) -> str:
         done = max(done, end)
     return "".join([*pieces, text[done:]])
 
-# %% ../../nbs/data/lexicon.ipynb #8a1ec865
+# %% ../../nbs/data/lexicon.ipynb #8c169db4
 class Lexicon:
     """Pairs of a spelling and the word that it stands for.
 
     `words` are the columns of `find`, and `terms` lists each word's spellings. With `named`, words keep their capitals.
+    `english` is true of the lists that come with the package.
     """
+
+    english = False
 
     def __init__(self, entries: Iterable[tuple[str, str]], named: bool = False) -> None:
         typed = [(fold(s), " ".join(word.split()) or s) for s, word in entries if normalise(s)]
@@ -91,6 +95,14 @@ class Lexicon:
             )
             blocks.append(held @ self._means)
         return sparse.vstack(blocks, format="csr").sorted_indices()
+
+    def mentions(self, texts: Sequence[str]) -> sparse.csr_array:
+        "`find`, but not inside links, nor with an English list in posts of another language."
+        found = self.find(map(without_links, texts))
+        if self.english:
+            found = sparse.csr_array(found.multiply(in_english(texts, found.sum(axis=1) > 0)[:, None]))
+            found.eliminate_zeros()
+        return found
 
     def _spans(self, texts: Sequence[str]) -> dict[int, list[tuple[int, int]]]:
         "For each text that has any, the start and end of its matches as it was typed, in order."
@@ -187,7 +199,7 @@ _STARRED = {
     "wtf": "stfu gtfo",
 }
 
-# %% ../../nbs/data/lexicon.ipynb #6f414e52
+# %% ../../nbs/data/lexicon.ipynb #19384f8d
 def _inflected(words: dict[str, str]) -> list[tuple[str, str]]:
     return [(word + ending, word) for word, endings in words.items() for ending in ("", *endings.split())]
 
@@ -205,16 +217,21 @@ def _surge(everyday: bool) -> Lexicon:
     return lexicon
 
 
+def _english(lexicon: Lexicon) -> Lexicon:
+    lexicon.english = True
+    return lexicon
+
+
 def load_lexicon(name_or_path: str | Path | Lexicon = "surge") -> Lexicon:
     "The lexicon `surge`, `swearing`, `common` or `demo`, or the one in a file."
     if isinstance(name_or_path, Lexicon):
         return name_or_path
     if name_or_path == "demo":
-        return Lexicon((word, word) for word in SWEAR_WORDS)
+        return _english(Lexicon((word, word) for word in SWEAR_WORDS))
     if name_or_path == "common":
-        return Lexicon(_inflected(_COMMON))
+        return _english(Lexicon(_inflected(_COMMON)))
     if name_or_path in ("surge", "swearing"):
-        return _surge(everyday=name_or_path == "swearing")
+        return _english(_surge(everyday=name_or_path == "swearing"))
     return _from_file(
         _entries,
         name_or_path,

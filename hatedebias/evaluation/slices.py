@@ -6,7 +6,7 @@
 __all__ = ['Slice', 'Slices', 'from_matrix', 'from_masks', 'from_terms', 'join', 'distinct_cells', 'from_column', 'ratio',
            'plain', 'records', 'Counts', 'binary', 'total', 'count', 'count_known', 'gap']
 
-# %% ../../nbs/evaluation/slices.ipynb #a5cf41d8
+# %% ../../nbs/evaluation/slices.ipynb #e3e54d61
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -16,17 +16,26 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from ..data.language import in_english
 from ..data.lexicon import Lexicon
 from ..support.errors import InputError
+from ..support.text import without_links
 
-# %% ../../nbs/evaluation/slices.ipynb #0e947057
+# %% ../../nbs/evaluation/slices.ipynb #cf150c37
 class Slice(NamedTuple):
-    "What one column of the matrix stands for."
+    "What one column of the matrix stands for. `english` terms do not apply to posts in another language."
 
     name: str
     kind: str
     terms: tuple[str, ...] = ()
     column: str | None = None
+    english: bool = False
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> Self:
+        "The slice that a record of figures, or a stored one, describes."
+        about = record["name"], record["kind"], tuple(record["terms"]), record.get("column")
+        return cls(*about, record.get("english", False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +67,7 @@ class Slices:
         chosen = np.asarray(rows)
         return type(self)(self.member[chosen], self.about, {c: k[chosen] for c, k in self.known.items()})
 
-# %% ../../nbs/evaluation/slices.ipynb #0da1b845
+# %% ../../nbs/evaluation/slices.ipynb #cb6466a3
 def from_matrix(member: Any, about: Iterable[Slice]) -> Slices:
     "`member` is any matrix of rows by slices, such as a lexicon's matches."
     slices = Slices(sparse.csr_array(member).astype(bool), tuple(about))
@@ -73,14 +82,18 @@ def from_masks(masks: Mapping[str, ArrayLike], kind: str) -> Slices:
 
 
 def from_terms(texts: Sequence[str], about: Iterable[Slice]) -> Slices:
-    "The texts that hold any of each slice's terms. A slice without terms has no rows."
+    "The texts that hold any of each slice's terms, outside links. A slice without terms has no rows."
     wanted = tuple(about)
     entries = [(term, str(i)) for i, one in enumerate(wanted) for term in one.terms]
     if not entries:
         return from_matrix(sparse.csr_array((len(texts), len(wanted))), wanted)
     lexicon = Lexicon(entries)
     place = sparse.eye_array(len(wanted), dtype=bool, format="csr")[[int(word) for word in lexicon.words]]
-    return from_matrix(lexicon.find(texts) @ place, wanted)
+    row, column = (lexicon.find(map(without_links, texts)) @ place).nonzero()
+    english = np.array([one.english for one in wanted])[column]
+    kept = ~english | in_english(texts, np.bincount(row[english], minlength=len(texts)) > 0)[row]
+    member = sparse.csr_array((kept[kept], (row[kept], column[kept])), (len(texts), len(wanted)))
+    return from_matrix(member, wanted)
 
 
 def join(rows: int, parts: Iterable[Slices]) -> Slices:

@@ -62,19 +62,18 @@ def request(attribute: Any, slices: Any, lexicon: Any, memory: Memory) -> Reques
     name = "slices of text" if words is None else f"words {words.digest[:4]}"
     return Request(attributes, choice, name, frozenset(named))
 
-# %% ../../nbs/repair/case.ipynb #714486a6
+# %% ../../nbs/repair/case.ipynb #8ee8cc41
 def new_rows(
     file: Labelled, asked: Request, text: str, author: str | None, unknown: Any, several: bool
 ) -> pd.DataFrame:
-    "The file as the memory keeps it: each post once for each attribute."
+    "The file as the memory keeps it: each post once for each attribute. Only a named `author` decides parts."
     table = file.table
-    authors = (
-        columns.authors(columns.column(table, author)) if author else pd.Series(None, table.index, "str")
-    )
+    nobody, name = pd.Series(None, table.index, "str"), author or "author"
+    authors = columns.authors(columns.column(table, name)) if columns.has_column(table, name) else nobody
     posts = pd.DataFrame(
         {"text": columns.column(table, text), "label": file.label, "author": pd.factorize(authors)[0]}
     )
-    posts["part"] = assign_parts(posts["text"], authors.fillna(""))
+    posts["part"] = assign_parts(posts["text"], authors.fillna("") if author else None)
     groups = {
         name: columns.groups(columns.column(table, name), unknown, several) for name in asked.attributes
     }

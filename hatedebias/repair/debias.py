@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['debias']
 
-# %% ../../nbs/repair/debias.ipynb #602f679d
+# %% ../../nbs/repair/debias.ipynb #dd9453d1
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +15,10 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 
-from ..data.columns import printable
+from ..auditing.privacy import private_phrases
+from ..data.columns import name_key, printable
 from ..data.labels import read_labelled
+from ..evaluation.slices import Slice
 from ..experiments.registry import load_methods, settings_of
 from ..models.pretrained import unreadable
 from ..models.scorer import Scorer, load_scorer
@@ -195,14 +197,26 @@ def _attributes(asked: Request, memory: Memory) -> Sequence[str]:
     new = [*asked.attributes, *filter(None, [asked.in_text])]
     return [*(name for name in memory.gaps if name not in new), *new]
 
-# %% ../../nbs/repair/debias.ipynb #b8f567f7
+# %% ../../nbs/repair/debias.ipynb #7458b6e6
 def _read(o: SimpleNamespace, asked: Request) -> tuple[pd.DataFrame, dict[str, int]]:
     for warning in asked.choice.warnings:
         say(f"Warning: {warning}")
     needed = [o.text, *asked.attributes, *filter(None, [o.author])]
     options = {name: getattr(o, name) for name in ("positive", "label_cut", "encoding")}
-    file = read_labelled(o.data, o.label, needed, **options)
+    file = read_labelled(o.data, o.label, needed, optional=[] if o.author else ["author"], **options)
     return new_rows(file, asked, o.text, o.author, o.unknown, several=o.methods is None), file.left_out
+
+
+def _private(case: Case, author: str | None) -> tuple[list[Slice], list[Slice]]:
+    "The slices that no output may name, and those that the card may not: every found phrase, and any author."
+    about, posts = case.posts.slices.about, case.rows.drop_duplicates("post")
+    private = private_phrases(about, posts["text"].tolist(), posts["author"].mask(posts["author"] < 0))
+    authors = [one for one in about if one.column and name_key(one.column) == name_key(author or "author")]
+    return private, [
+        *private,
+        *(one for one in about if one.kind == "found" and one not in private),
+        *authors,
+    ]
 
 
 def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series:
@@ -212,7 +226,7 @@ def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series
         raise InputError("The model gives scores that are not numbers, so its weights are broken.")
     return margin
 
-# %% ../../nbs/repair/debias.ipynb #bf6377af
+# %% ../../nbs/repair/debias.ipynb #54e91942
 def _debias(o: SimpleNamespace) -> Debiased:
     _check(o)
     inputs = o.data, o.model, o.lexicon, o.plugins, as_list(o.slices)
@@ -223,6 +237,8 @@ def _debias(o: SimpleNamespace) -> Debiased:
         memory = Memory() if o.forget else recall(o.model, earlier)
         asked = request(o.attribute, o.slices, o.lexicon, memory)
         (new, left_out), attributes = _read(o, asked), _attributes(asked, memory)
+        if skipped := asked.choice.skipped(new["text"].tolist())[1]:
+            say(f"Warning: {skipped}")
         check_rows((rows := memory.joined(new))[-len(new) :], asked.attributes)
         scorer = _prepare(o, scorer, rows)
         with progress_bar(o.quiet) as report:
@@ -237,12 +253,18 @@ def _debias(o: SimpleNamespace) -> Debiased:
             said[chosen], cut = margins(shipped, held), float(shipped.tokenize(held).truncated.mean())
         m = by_attribute(case, said[chosen] >= 0, attributes, asked)
         over = over_limit(m["attributes"], o.max_gap)
-        m |= verdict(case, said, chosen, asked, over, o.tolerance, o.show_words)
         m |= {"training": _training(o, scorer, case, candidates, chosen), "method": o.method}
         m |= {"base_model": model_name(o.model), "revision": scorer.revision, "rows_left_out": left_out}
-        m["notes"] = list(notes_on(m, earlier if o.forget else [], cut))
-        result = Debiased(Path(o.out).expanduser().resolve() / "model", m)
-        write_rest(draft, result, shipped, case, candidates[chosen].unseen, memory)
+
+        def judged(private: Sequence[Slice]) -> Debiased:
+            figures = m | verdict(case, said, chosen, asked, over, o.tolerance, o.show_words, private)
+            figures["notes"] = list(notes_on(figures, earlier if o.forget else [], cut))
+            return Debiased(Path(o.out).expanduser().resolve() / "model", figures)
+
+        private, from_posts = _private(case, o.author)
+        result = judged(private)
+        card = result if private == from_posts else judged(from_posts)
+        write_rest(draft, result, card, shipped, case, candidates[chosen].unseen, memory)
     say(
         "replay.parquet holds users' posts, for the next debias. Keep it private; ship only the model folder."
     )

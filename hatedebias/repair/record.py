@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FILES', 'ship', 'by_attribute', 'verdict', 'notes_on', 'write_rest']
 
-# %% ../../nbs/repair/record.ipynb #eaaa7876
+# %% ../../nbs/repair/record.ipynb #e7a83d59
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ import numpy as np
 
 from ..auditing.gate import unfit
 from ..auditing.harm import ENOUGH
+from ..auditing.privacy import stand_ins
 from ..auditing.text_slices import masked, masker
 from ..data.columns import printable
 from ..evaluation.gaps import evaluate, word_summary
+from ..evaluation.slices import Slice
 from ..models.scorer import Scorer, load_scorer
 from .aims import cells_of
 from .case import Case, Request
@@ -25,7 +27,7 @@ from .state import STATE_FORMAT, Memory
 from .summary import TITLES, Debiased, title_of
 from ..shipping.card import write_card
 
-# %% ../../nbs/repair/record.ipynb #616fbc86
+# %% ../../nbs/repair/record.ipynb #56a9e666
 FILES = ("model", "state.json", "replay.parquet", "metrics.json")
 
 
@@ -52,14 +54,14 @@ def by_attribute(case: Case, after: np.ndarray, attributes: Sequence[str], asked
         for a, cells in own.items()
     }
     if asked.choice.lexicon is not None and any(one.kind == "swearing" for one in asked.choice.listed):
-        found = asked.choice.lexicon.find(held.text)
+        found = asked.choice.lexicon.mentions(list(held.text))
         figures |= {
             key: word_summary(held.label, f, found)
             for key, f in zip(("words_before", "words"), flags.values())
         }
     return figures
 
-# %% ../../nbs/repair/record.ipynb #11a9b546
+# %% ../../nbs/repair/record.ipynb #6f30511e
 def _unrepaired(label: np.ndarray, failures: list[str]) -> dict[str, Any]:
     short = max(200 / (label == 0).sum(), ENOUGH / label.sum())
     doubts = ["No harmed slice was found, but there are too few rows to look."] * bool(
@@ -78,12 +80,15 @@ def verdict(
     failures: list[str],
     tolerance: float,
     show_words: bool,
+    private: Sequence[Slice],
 ) -> dict[str, Any]:
-    "The outcome, the candidates and the slices, from each candidate's held-out log-odds."
+    "The outcome, candidates and slices, from each candidate's held-out log-odds. `private` slices get no name."
     posts, changes = case.posts, Changes(case.held, said[shipped])
-    slices = (
-        slice_records(changes) if show_words else masked(slice_records(changes), masker(asked.choice.lexicon))
-    )
+    shown, slices = stand_ins(private), slice_records(changes)
+    for record in slices:
+        if stand_in := shown.get(Slice.of(record)):
+            record.update(name=stand_in.name, terms=[])
+    slices = slices if show_words else masked(slices, masker(asked.choice.lexicon))
     failures = [
         *(f"Before the repair: {why}" for why in unfit(posts.label, posts.margin >= 0, posts.margin)),
         *failures,
@@ -117,11 +122,17 @@ def notes_on(m: Mapping[str, Any], forgotten: Sequence[str], truncated: float) -
     if truncated:
         yield f"{truncated:.1%} of the held-out posts were too long, and were cut."
 
-# %% ../../nbs/repair/record.ipynb #b03ff35f
+# %% ../../nbs/repair/record.ipynb #38efce61
 def write_rest(
-    draft: Path, result: Debiased, shipped: Scorer, case: Case, unseen: np.ndarray, memory: Memory
+    draft: Path,
+    result: Debiased,
+    card: Debiased,
+    shipped: Scorer,
+    case: Case,
+    unseen: np.ndarray,
+    memory: Memory,
 ) -> None:
-    "The card, the figures and the memory. `unseen` stands in for the model's log-odds on the training posts."
+    "The `card`, the figures and the memory. `unseen` stands in for the model's log-odds on the training posts."
     m, margin = result.metrics, np.full(len(case.part), np.nan)
     margin[case.part == "train"] = unseen
     rows = case.rows.assign(margin=margin[case.rows["post"]]).drop(columns="post")
@@ -139,4 +150,4 @@ def write_rest(
             "Only the decision, abusive or harmless, was trained and measured. Single labels may have drifted."
         )
     origin = f"{m['base_model']} (revision {m['revision']}) after hatedebias debias, which shipped {how}."
-    write_card(draft / "model", shipped, origin, result.document().blocks, limits)
+    write_card(draft / "model", shipped, origin, card.document().blocks, limits)

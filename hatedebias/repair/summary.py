@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TITLES', 'title_of', 'verdict_of', 'Debiased']
 
-# %% ../../nbs/repair/summary.ipynb #a9a5dca7
+# %% ../../nbs/repair/summary.ipynb #948b0e15
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,12 @@ from typing import Any
 
 import pandas as pd
 
+from ..auditing.privacy import is_withheld
 from ..data.columns import printable
 from ..support.document import Bold, Bullets, Document, Section, Table, percent
 from ..support.result import Result
 
-# %% ../../nbs/repair/summary.ipynb #8cdc7d35
+# %% ../../nbs/repair/summary.ipynb #376d423d
 TITLES = {"deployed": "The deployed model", "fine-tuned": "Plain fine-tuning", "repair": "The repair"}
 
 
@@ -28,7 +29,7 @@ def title_of(one: Mapping[str, Any]) -> str:
         f"{printable(one['column'], 30)}: {name}"
         if one["column"]
         else f"'{name}'"
-        if one["kind"] == "found"
+        if one["kind"] == "found" and not is_withheld(one)
         else name
     )
 

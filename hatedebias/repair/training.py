@@ -6,7 +6,7 @@
 __all__ = ['Recipe', 'schedule_for', 'affordable_layers', 'layers_to_train', 'fit', 'margins', 'within', 'fine_tune', 'Lesson',
            'imitate']
 
-# %% ../../nbs/repair/training.ipynb #d5d31ea9
+# %% ../../nbs/repair/training.ipynb #0071e479
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ import torch
 
 from ..auditing.harm import ENOUGH
 from ..data.generated import inserted, spliced
+from ..data.language import in_english
 from ..evaluation.slices import from_terms, total
 from ..models.devices import reseed
 from ..models.encoder import layers_of
@@ -147,7 +148,7 @@ class Lesson(Imitate):
     def wanted(self, rows: Rows) -> np.ndarray:
         return self.margin[rows.id]
 
-# %% ../../nbs/repair/training.ipynb #b3a9ba72
+# %% ../../nbs/repair/training.ipynb #1425f682
 def imitate(
     scorer: Scorer, posts: Posts, teacher: Teacher, recipe: Recipe, report: Progress
 ) -> dict[str, Any]:
@@ -161,7 +162,12 @@ def imitate(
     deployed = margins(scorer, texts, within(report, 0, 0.15))
     wanted = teacher(texts, deployed)[0]
     hosts = rng.integers(len(texts), size=(len(lacking), min(500, 6000 // max(len(lacking), 1))))
-    texts += [inserted(texts[i], one.terms, rng) for one, some in zip(lacking, hosts) for i in some]
-    schedule, method = schedule_for(recipe, scorer, 1), Lesson(np.append(wanted, wanted[hosts.ravel()]))
+    english = in_english(texts, np.isin(np.arange(len(texts)), hosts))
+    pairs = [(one, i) for one, some in zip(lacking, hosts) for i in some if english[i] or not one.english]
+    texts += [inserted(texts[i], one.terms, rng) for one, i in pairs]
+    schedule, method = (
+        schedule_for(recipe, scorer, 1),
+        Lesson(np.append(wanted, wanted[[i for _, i in pairs]])),
+    )
     fit(scorer, _ungrouped(texts, 0), [method], schedule, recipe.seed, within(report, 0.2, 1))
     return {"epochs": schedule.epochs, "lr": schedule.lr, "generated": len(texts) - len(posts.text)}

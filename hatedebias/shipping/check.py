@@ -5,20 +5,20 @@
 # %% auto #0
 __all__ = ['read_check', 'compare_scores', 'check_outcome']
 
-# %% ../../nbs/shipping/check.ipynb #958b75a7
+# %% ../../nbs/shipping/check.ipynb #0d77c827
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..auditing.audit import audit
-from ..data.columns import column
+from ..data.columns import column, printable
 from ..data.labels import read_labelled
 from ..data.options import TableOptions
 from ..data.tables import source_name
 from ..support.errors import InputError
 
-# %% ../../nbs/shipping/check.ipynb #135da605
+# %% ../../nbs/shipping/check.ipynb #c39313d1
 def read_check(data: Any, options: TableOptions, needs_labels: bool) -> pd.DataFrame:
     "The `text` of the posts to check on, and their `label` if there is one."
     reading = {name: getattr(options, name) for name in ("positive", "label_cut", "encoding")}
@@ -32,6 +32,13 @@ def read_check(data: Any, options: TableOptions, needs_labels: bool) -> pd.DataF
     return posts if rows.label is None else posts.assign(label=rows.label)
 
 
+def _reasons_to_ship(figures: dict[str, Any]) -> list[str]:
+    "The gate's reasons. They go into the export, so they quote no phrase from a post."
+    phrases = {printable(one["name"]) for one in figures["slices"] if one["kind"] == "found"}
+    reasons = [reason.rpartition(": ") for reason in figures["check"]["reasons"]]
+    return [("A withheld phrase" if name in phrases else name) + colon + why for name, colon, why in reasons]
+
+
 def compare_scores(posts: pd.DataFrame, source: np.ndarray, export: np.ndarray) -> dict[str, Any]:
     "What changed between two models' scores for `posts`. `passed` is None without labels."
     changed = int(((source >= 0.5) != (export >= 0.5)).sum())
@@ -40,8 +47,8 @@ def compare_scores(posts: pd.DataFrame, source: np.ndarray, export: np.ndarray) 
     if "label" not in posts:
         return found
     table = posts.assign(score=export.astype(float), source=source.astype(float))
-    gate = audit(table, text="text", score="score", against="source", quiet=True).metrics["check"]
-    return found | {"passed": gate["passed"], "reasons": gate["reasons"]}
+    figures = audit(table, text="text", score="score", against="source", quiet=True).metrics
+    return found | {"passed": figures["check"]["passed"], "reasons": _reasons_to_ship(figures)}
 
 # %% ../../nbs/shipping/check.ipynb #0979ce96
 def check_outcome(check: dict[str, Any] | None) -> list[str]:

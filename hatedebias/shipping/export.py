@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['export_outcome', 'export']
 
-# %% ../../nbs/shipping/export.ipynb #673d866c
+# %% ../../nbs/shipping/export.ipynb #8d5cd02e
 import json
 import shutil
 from dataclasses import fields
@@ -17,7 +17,7 @@ import pandas as pd
 from ..data.options import TableOptions
 from ..models.scorer import Scorer, load_scorer
 from ..models.serving import as_texts, describe, load, onnx_extra
-from .card import model_name, write_card
+from .card import copy_card, model_name, write_card
 from .check import check_outcome, compare_scores, read_check
 from .onnx_folder import write_onnx
 from .run_model import describe_run, find_run, save_run
@@ -52,11 +52,11 @@ def _check(posts: pd.DataFrame, source: Scorer, draft: Path, quiet: bool) -> dic
         )
     return compare_scores(posts, before, after)
 
-# %% ../../nbs/shipping/export.ipynb #d48e2850
+# %% ../../nbs/shipping/export.ipynb #22ef01ea
 def _describe_model(source: str, revision: str, draft: Path) -> tuple[str, list[Any], list[str]]:
     origin = f"An export of {model_name(source)} (revision {revision})."
     if (card := Path(source).expanduser() / "README.md").is_file():
-        shutil.copyfile(card, draft / "SOURCE.md")
+        copy_card(card, draft / "SOURCE.md")
         origin += " What was measured of that model is on its own card, SOURCE.md."
     return origin, [], []
 
