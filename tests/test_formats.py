@@ -241,3 +241,9 @@ def test_damage_anywhere_is_one_line(suffix):
         except InputError as error:
             refusals.append(str(error))
     assert len(refusals) > 10 and not any("\n" in message for message in refusals)
+
+
+def test_predict_never_writes_among_the_parts_that_it_reads(cli):
+    TABLE.to_parquet("posts", partition_cols=["lang"])
+    status, _, said = cli("predict", "posts", model="unused", out=next(Path("posts").rglob("*.parquet")))
+    assert status == 2 and "a part of the input" in said and cells("posts") == CELLS

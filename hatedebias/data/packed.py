@@ -195,7 +195,7 @@ def _measure(file: File, metadata: Any, names: list[str]) -> None:
 def _parquet(file: File, **options: Any) -> ParquetFile:
     return ParquetFile(file.path, pre_buffer=False, buffer_size=2**16, **options)
 
-# %% ../../nbs/data/packed.ipynb #e0e4591b
+# %% ../../nbs/data/packed.ipynb #a2f208b5
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # pandas cannot hold them
 
 
@@ -218,6 +218,7 @@ def _viewless(schema: pa.Schema) -> pa.Schema:
 
 def from_arrow(batch: Any, features: dict[str, Any]) -> pd.DataFrame:
     "An Arrow table with its types, and with names for the classes among `features`."
+    batch.validate(full=True)  # a damaged string would otherwise fail when it is first used
     frame: pd.DataFrame = batch.cast(_viewless(batch.schema)).to_pandas(types_mapper=pd.ArrowDtype)
     for name in features.keys() & set(frame.columns):
         frame[name] = _named(frame[name], features[name])

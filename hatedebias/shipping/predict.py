@@ -44,7 +44,7 @@ def _scored(
             short = score.astype(str).astype(float)  # float32's own digits, and no more
             yield chunk.assign(**dict(zip(added, (short, flagged))))
 
-# %% ../../nbs/shipping/predict.ipynb #c23a7c5c
+# %% ../../nbs/shipping/predict.ipynb #cb82119f
 @checked
 def predict(
     data: Any,
@@ -87,6 +87,13 @@ def predict(
     """
     if (write := WRITERS.get(Path(out).suffix.lower())) is None:
         raise InputError(f"out must be a file that ends in one of {', '.join(WRITERS)}, and {out} is not.")
+    if (
+        isinstance(data, str | Path)
+        and Path(data).expanduser().resolve() in Path(out).expanduser().resolve().parents
+    ):
+        raise InputError(
+            f"{out} would become a part of the input, {data}. Give an --out outside that folder."
+        )
     added, counts = [f"{prefix}score", f"{prefix}prediction"], {"rows": 0, "flagged": 0}
     with publish_file(out, [data, model]) as path:
         first = next(chunks := read_chunks(data, [text], encoding=encoding, size=2048, typed=True))
