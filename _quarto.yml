@@ -117,8 +117,10 @@ website:
               - data/formats.ipynb
               - data/packed.ipynb
               - data/tables.ipynb
+              - data/missing.ipynb
               - data/columns.ipynb
               - data/classes.ipynb
+              - data/raters.ipynb
               - data/labels.ipynb
               - data/options.ipynb
               - data/benchmark.ipynb
@@ -213,6 +215,7 @@ website:
           - section: Auditing
             contents:
               - auditing/inputs.ipynb
+              - auditing/outputs.ipynb
               - auditing/classifiers.ipynb
               - auditing/text_slices.ipynb
               - auditing/harm.ipynb

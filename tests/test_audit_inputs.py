@@ -66,13 +66,15 @@ def test_percentages(run, threshold):
 
 
 @pytest.mark.parametrize("flags", ["", "--score score", "--score other --against score"])
-def test_a_blank_score_is_refused_or_left_out_and_counted(run, flags):
+def test_a_blank_score_is_left_out_and_counted(run, flags):
     status, _, err = run({"label": TRUTH, "score": [None, *SCORE[1:]], "other": SCORE}, *flags.split())
-    assert status == 2 and "--skip-blank" in err
+    gated = "--against" in flags
+    assert (status, "--skip-blank" in err) == (gated, gated)
+    reason = "no old score" if gated else "no score"
     status, figures, _ = run(None, "--skip-blank", "--out", "out", *flags.split())
-    assert (status, figures["rows"], figures["rows_left_out"]) == (0, 79, {"blank score": 1})
+    assert (status, figures["rows"], figures["rows_left_out"]) == (0, 79, {reason: 1})
     assert pd.read_csv("out/predictions.csv")["id"].tolist() == list(range(1, 80))
-    assert "Left out, blank score: 1" in Path("out/audit.html").read_text("utf-8")
+    assert f"Left out, {reason}: 1" in Path("out/audit.html").read_text("utf-8")
 
 
 def test_unlabelled_rows_are_left_out_and_counted(run):
@@ -199,7 +201,7 @@ def test_a_function_in_a_file_is_recorded_by_its_digest(run):
     [
         ("return [0.5]", 2, "returned the shape (1,)"),
         ("return 0.5", 2, "must return a number"),
-        ("return [None] * len(texts)", 2, "no finite score for 4 of 4"),
+        ("return [None] * len(texts)", 2, "no score: 4"),
         ("return ['unsafe'] * len(texts)", 2, "must return a number"),
         ("return [len(t) for t in texts]", 2, "--threshold"),
         ("return [[0.2, 0.3, 0.5]] * len(texts)", 2, "--model-positive"),

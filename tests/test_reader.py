@@ -109,9 +109,7 @@ FAULTS = {
     "Line 7 of posts.csv has a cell of over": ("posts.csv", CLEAN + "a" * 2 * MAX_CELL + ",0,0,old\n"),
     "Line 1 of posts.csv has a cell of over": ("posts.csv", "a" * 2 * MAX_CELL),
     "'text' in data row 1 has over": ("a.jsonl", json.dumps(dict.fromkeys(NAMES, "a" * (MAX_CELL + 1)))),
-    "'score' is blank in data row 5.*--skip-blank": ("posts.csv", CLEAN + "hm,1,,\n"),
-    "'label' holds 'maybe' in data row 5.*--positive": ("posts.csv", CLEAN + "hm,maybe,0,\n"),
-    "'score' holds 'inf' in data row 5": ("posts.csv", CLEAN + "hm,1,inf,\n"),
+    "'label' holds '2' in data row 5.*--positive": ("posts.csv", CLEAN + "hm,2,0,\n"),
     "not a readable workbook": ("posts.xlsx", CLEAN),
     "not a readable Parquet file": ("posts.parquet", CLEAN),
     "Line 1 of posts.jsonl is not JSON": ("posts.jsonl", CLEAN),
@@ -173,7 +171,7 @@ def cells(*values):
         (("['hate', 'none', 'none']", "['hate', 'hate']"), {"cut": 0.5}, [0, 1]),
         (('{"choices": ["Toxic", "Insult"]}', "Spam", "Toxic"), {"positive": "Toxic"}, [1, 0, 1]),
         (('[{"choices": ["Fine", "Spam"]}]', "Threat"), {"positive": "not:Fine,Spam"}, [0, 1]),
-        (('["toxic", "insult"]', "[]", ""), {}, [1, 0, -1]),
+        (('["toxic", "insult"]', "[]", ""), {"positive": "not:[]"}, [1, 0, -1]),
     ],
 )
 def test_labels_of_every_kind(values, options, expected):
@@ -193,7 +191,7 @@ def test_labels_of_every_kind(values, options, expected):
         (("0.67", "0", "1"), {}, "holds '0.67'.*--label-cut"),
         (("[1, 0, 0]", "[1, 1, 0]"), {}, "--label-cut"),
         (("0.67", "0"), {"cut": 50}, "holds shares"),
-        (("0.67", "high"), {"cut": 0.5}, "holds 'high'"),
+        (("low", "high"), {"cut": 0.5}, "holds 'low'"),
     ],
 )
 def test_labels_that_settle_nothing_are_refused(values, options, message):
@@ -257,8 +255,8 @@ def test_dotted_names_reach_nested_fields(tmp_path):
     (table := pd.DataFrame(rows)).to_parquet("posts.parquet")
     table.to_csv("posts.csv", index=False)
     for source in (tmp_path / "posts.jsonl", "posts.parquet", "posts.csv", table, pd.json_normalize(rows)):
-        read = read_labelled(source, "label", skip_blank=[name])
-        assert (list(scores(column(read.table, name))), read.left_out) == ([0.9], {f"blank {name}": 1})
+        read = read_labelled(source, "label", [name])
+        assert list(scores(column(read.table, name))) == pytest.approx([0.9, float("nan")], nan_ok=True)
         assert list(read.table) == ["label", name]
     with pytest.raises(InputError, match="no field 'TOXIC.value'"):
         read_table(table, ["attributeScores.TOXIC.value"])

@@ -62,12 +62,11 @@ def refuse_conflicts(given: SimpleNamespace) -> None:
     if len(set(map(columns.name_key, given.attributes))) < len(given.attributes):
         raise InputError(f"--attributes names a column twice: {', '.join(given.attributes)}.")
 
-# %% ../../nbs/auditing/arguments.ipynb #34fd7f13
+# %% ../../nbs/auditing/arguments.ipynb #e01bec90
 def read_rows(given: SimpleNamespace) -> Labelled:
     needs_text = given.model is not None or given.examples or {given.slices, given.lexicon} - {None, "none"}
     named = [given.text or ("text" if needs_text else None), given.prediction, given.score, given.author]
-    outputs = [name for name in (given.prediction, given.score) if name]
-    usual = [] if outputs or given.model is not None else ["score", "prediction"]
+    usual = [] if given.prediction or given.score or given.model is not None else ["score", "prediction"]
     old = [given.against] if isinstance(given.against, str) else []
     needs_label = _first(given, (*_GATES, "positive", "label_cut"))
     if given.label == "none" and needs_label:
@@ -80,7 +79,6 @@ def read_rows(given: SimpleNamespace) -> Labelled:
         positive=given.positive,
         label_cut=given.label_cut,
         encoding=given.encoding,
-        skip_blank=[*outputs, *usual, *old] if given.skip_blank else (),
     )
 
 
@@ -99,7 +97,7 @@ def as_posts(given: SimpleNamespace, rows: Labelled) -> Posts:
     )
     return Posts(rows.table.index.to_numpy(), rows.label, texts, groups, authors)
 
-# %% ../../nbs/auditing/arguments.ipynb #927353b7
+# %% ../../nbs/auditing/arguments.ipynb #87c2a9f8
 def model_threshold(value: Any, scorer: TextScorer) -> float | None:
     "A stored model gives probabilities; a function may score on any scale."
     cut: float | None = coerce("threshold", value, (Share if scorer.max_length else float) | None)
@@ -111,9 +109,11 @@ def _or(own: Any, inherited: Any, applies: bool = True) -> Any:
 
 
 def _old_column(given: SimpleNamespace, table: pd.DataFrame) -> Decisions:
-    role = role_of(table, given.against, given.label)
+    cut = columns.numbers(pd.Series([str(_or(given.against_threshold, given.threshold))]))[0]
+    role = role_of(table, given.against, given.label, None if pd.isna(cut) else cut)
     names = {"label": given.label, role: given.against}
-    alone = table.iloc[:, sorted({columns.position(table.columns, name) for name in names.values()})]
+    parts = [part for name in names.values() for part in columns.column_names(table, name)]
+    alone = table.iloc[:, sorted({columns.position(table.columns, name) for name in parts})]
     threshold = _or(given.against_threshold, given.threshold, role == "score")
     positive = _or(given.against_positive, given.model_positive, role != "score" and given.model is None)
     return read_decisions(alone, names, threshold, given.positive, positive)
@@ -129,9 +129,10 @@ def _old_model(given: SimpleNamespace, posts: Posts) -> Decisions:
     threshold = model_threshold(_or(given.against_threshold, given.threshold), scorer)
     return run_model(scorer, posts.texts, threshold, given.quiet, "Scoring with the old model")
 
-# %% ../../nbs/auditing/arguments.ipynb #0f69fbd4
+# %% ../../nbs/auditing/arguments.ipynb #834a2992
 def old_decisions(given: SimpleNamespace, table: pd.DataFrame, posts: Posts) -> Decisions:
-    in_file = isinstance(given.against, str) and columns.has_column(table, given.against)
+    names = columns.column_names(table, given.against) if isinstance(given.against, str) else []
+    in_file = any(columns.has_column(table, name) for name in names)
     try:
         return _old_column(given, table) if in_file else _old_model(given, posts)
     except InputError as error:

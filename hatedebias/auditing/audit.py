@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FILES', 'Audit', 'audit']
 
-# %% ../../nbs/auditing/audit.ipynb #c8b9da6e
+# %% ../../nbs/auditing/audit.ipynb #590cedbb
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ from .page import audit_document
 from .probes import probe_hatecheck, run_probes
 from .summary import verdict
 from .text_slices import Choice, choose_slices, masker
-from ..data.labels import Labelled
+from ..data.labels import Labelled, leave_out
 from ..data.probes import hatecheck_language, load_hatecheck
 from ..data.tables import source_name
 from ..models.serving import TextScorer
@@ -97,14 +97,17 @@ class Audit(Result):
         with publish(out, "audit", FILES, self.sources) as draft:
             super().save(draft)
 
-# %% ../../nbs/auditing/audit.ipynb #bb98f23b
+# %% ../../nbs/auditing/audit.ipynb #1cd787e3
 def _probe(
     given: SimpleNamespace, scorer: TextScorer, posts: Posts, cases: pd.DataFrame | None
 ) -> dict[str, Any]:
     cut = model_threshold(given.threshold, scorer)
 
     def flag(texts: list[str]) -> np.ndarray:
-        return run_model(scorer, texts, cut, given.quiet, "Probing").flagged == 1
+        flagged = run_model(scorer, texts, cut, given.quiet, "Probing").flagged
+        if failed := (flagged < 0).sum():
+            raise InputError(f"{scorer.name} gave no score for {failed:,} probes, and they need every one.")
+        return flagged == 1
 
     if not (given.probes or given.data is None):
         return {} if cases is None else {"hatecheck": probe_hatecheck(flag, cases)}
@@ -120,10 +123,10 @@ def _saved(given: SimpleNamespace, rows: Labelled) -> Decisions:
     names = {role: name for role in roles if (name := getattr(given, role))}
     return read_decisions(rows.table, names, given.threshold, given.positive, given.model_positive)
 
-# %% ../../nbs/auditing/audit.ipynb #eeb54460
+# %% ../../nbs/auditing/audit.ipynb #501ec4b3
 def _figures(
     given: SimpleNamespace, rows: Labelled, posts: Posts, choice: Choice
-) -> tuple[dict[str, Any], Decisions]:
+) -> tuple[dict[str, Any], Posts, Decisions]:
     cases, scorer, cut = load_hatecheck(given.language) if given.hatecheck else None, None, None
     if given.model is not None:
         loading = {"revision": given.revision, "max_length": given.max_length}
@@ -131,17 +134,24 @@ def _figures(
         cut = model_threshold(given.threshold, scorer)
     old = None if given.against is None else old_decisions(given, rows.table, posts)
     decided = run_model(scorer, posts.texts or [], cut, given.quiet) if scorer else _saved(given, rows)
+    unscored = {"no score": decided.flagged < 0} | ({"no old score": old.flagged < 0} if old else {})
+    kept, left_out = leave_out(source_name(given.data), unscored)
+    if left_out:
+        posts, decided, old = posts.take(kept), decided.take(kept), old.take(kept) if old else None
     figures, mask = blank_figures(), None if given.show_words else masker(choice.lexicon)
     if given.data is not None:
         options = {"examples": given.examples, "resamples": given.resamples}
         figures = measure(posts, decided, choice, old=old, mask=mask, **options)
     figures |= {"data": None if given.data is None else source_name(given.data), "date": str(date.today())}
     figures |= {"threshold": decided.threshold, "resamples": given.resamples, **decided.about}
-    figures |= {"rows_left_out": rows.left_out, "searched": choice.found and posts.label is not None}
+    figures |= {
+        "rows_left_out": rows.left_out | left_out,
+        "searched": choice.found and posts.label is not None,
+    }
     if scorer:
         figures |= _probe(given, scorer, posts, cases)
         figures["warnings"] += figures.get("probes", {}).get("skipped", [])
-    return figures, decided
+    return figures, posts, decided
 
 # %% ../../nbs/auditing/audit.ipynb #a254db21
 def _audit(given: SimpleNamespace) -> Audit:
@@ -158,10 +168,15 @@ def _audit(given: SimpleNamespace) -> Audit:
     read = [given.data, given.lexicon, *choice.files, *models]
     sources = [Path(one).expanduser().absolute() for one in read if isinstance(one, str | Path)]
     with nullcontext() if given.out is None else publish(given.out, "audit", FILES, sources) as draft:
-        figures, decided = _figures(given, rows, posts, choice)
+        figures, posts, decided = _figures(given, rows, posts, choice)
         limits = {name: getattr(given, name) for name in LIMITS}
         measured = figures["slices"], figures["fped"], figures.get("against")
         figures["check"] = gate(posts.label, decided.flagged, decided.score, *measured, **limits)
+        if figures["check"] and not given.skip_blank and (unscored := len(rows.table) - len(posts.ids)):
+            figures["check"]["passed"] = False
+            figures["check"]["reasons"].append(
+                f"{unscored:,} of {len(rows.table):,} posts have no score. To gate on the rest, give --skip-blank."
+            )
         figures |= {"verdict": verdict(figures), "next": next_step(figures, vars(given))}
         table = pd.DataFrame(
             {"id": posts.ids, "label": posts.label, "score": decided.score, "prediction": decided.flagged}
@@ -171,7 +186,7 @@ def _audit(given: SimpleNamespace) -> Audit:
             result.save(draft)
     return result
 
-# %% ../../nbs/auditing/audit.ipynb #7cc358b5
+# %% ../../nbs/auditing/audit.ipynb #e32541d0
 # fmt: off
 @checked
 def audit(
@@ -200,7 +215,8 @@ def audit(
             Dataset. Without it, only the probes run.
         model: The classifier to run: a folder, a Hub name, an ONNX export, or a Python function from texts to scores,
             which can be named as `file.py:name`.
-        score: Or the column of a classifier's scores. Without any of the three, the column `score` if there is one.
+        score: Or the column of a classifier's scores; of several, with commas, the highest decides. Without any of the
+            three, the column `score` if there is one.
         prediction: Or the column of its decisions. Without any of the three, the column `prediction` if there is one.
         threshold: Flag from this score up. Without it, 0.5 or an ONNX export's own.
         model_positive: The labels of the model, or of the prediction column, that mean abusive. Without it, their
@@ -209,16 +225,18 @@ def audit(
         max_length: The tokens kept of each post. Without it, as many as the model reads.
         device: auto, cpu, cuda, cuda:N or mps.
         text: The column of posts; a dotted name reaches into nested fields. Without it, `text` if there is one.
-        label: The column of true labels, or `none`. Rows labelled -1, or not at all, are left out and counted. A
-            file with no labels gets flag rates only.
+        label: The column of true labels, several with commas, or `none`. Rows with no label, such as a blank, -1 or
+            `unsure`, are left out and counted. A file with no labels gets flag rates only.
         positive: The true labels that mean abusive, such as `0,1` or `not:None`. Without it, the labels must be yes
             and no, 1 and 0, or names that say which is abuse.
         label_cut: For labels that are shares or counts of raters: a post is abusive from this value up.
-        attributes: Columns of groups, with commas. A row with a list of groups counts in each.
+        attributes: Columns of groups, with commas. A row with a list of groups counts in each. Shares of raters are cut
+            at a half.
         unknown: Further values that mean a group is unknown, such as `x,NA`. A blank always does.
         author: The column that says who wrote each post. Without it, `author` if there is one.
         encoding: The file's encoding, such as `cp1252` or `utf-16`. Without it, UTF-8.
-        skip_blank: Leave out, and count, the rows whose score or prediction is blank.
+        skip_blank: Let a gate pass though some rows have no score. Such rows, with a blank, a word or a code such as -1
+            among probabilities, are always left out and counted.
         slices: Slices of the text, with commas: `identity`, `swearing`, `dialect`, `found`, a group such as `women`, a
             file of slices and their terms, or `none`. Without it, identity, swearing and found.
         lexicon: The swear words: `swearing`, `surge`, `common`, a file, or `none`. Without it, `swearing`, or

@@ -115,7 +115,7 @@ class Faults(Result, pd.DataFrame):  # type: ignore[misc]
         ]
         return Document("Faults in the data", Bullets(lines) if lines else "No fault found.")
 
-# %% ../../nbs/auditing/check_data.ipynb #b066e889
+# %% ../../nbs/auditing/check_data.ipynb #7e180a29
 def find_faults(benchmark: Benchmark, lexicon: Lexicon | None = None) -> Faults:
     tables = {"train": benchmark.train, **benchmark.held_out}
     tables.pop("development", None)  # it is part of the test split, by design
@@ -132,6 +132,10 @@ def find_faults(benchmark: Benchmark, lexicon: Lexicon | None = None) -> Faults:
             flags = {name: swears[name][rows["label"] == label] for name, rows in splits.items()}
             found += shifts("word shift", f"{title} rows with a lexicon word", flags)
     found += [*leaks(splits), *duplicates(splits), *dominant_authors(splits), *thin_groups(benchmark)]
+    found += [
+        Fault("left out", "table", f"{why.capitalize()}: {n:,} rows.")
+        for why, n in benchmark.left_out.items()
+    ]
     return Faults(found, columns=list(Fault._fields))
 
 # %% ../../nbs/auditing/check_data.ipynb #f0f5e058

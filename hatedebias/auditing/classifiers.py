@@ -5,41 +5,51 @@
 # %% auto #0
 __all__ = ['from_function', 'source_file', 'is_stored', 'open_model']
 
-# %% ../../nbs/auditing/classifiers.ipynb #ad924319
+# %% ../../nbs/auditing/classifiers.ipynb #12ea9ecf
 import importlib.util
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ..data.columns import printable
-from ..models.labels import positive_labels
+from .outputs import abuse_score, class_scores
+from ..data.columns import numbers, printable
+from ..data.missing import is_no_answer
 from ..models.serving import TextScorer, load
 from ..support.errors import InputError, RunError, unknown
 from ..support.files import file_digest
 
-# %% ../../nbs/auditing/classifiers.ipynb #6186bd17
-def _numbers(output: Any, texts: int, name: str) -> np.ndarray:
+# %% ../../nbs/auditing/classifiers.ipynb #81746bbc
+def _answers(output: Any, texts: int, name: str) -> np.ndarray | pd.DataFrame:
+    "A score for each text, or a table with a column for each class."
+    wrong = InputError(f"{name} must return a number for each text, not {printable(repr(output))}.")
+    if isinstance(output, str | dict) or not isinstance(output, Iterable) or getattr(output, "ndim", 1) == 0:
+        raise wrong
+    cells = output if hasattr(output, "__len__") else list(output)
     try:
-        array = np.asarray(output if hasattr(output, "__len__") else list(output), float)
+        array = np.asarray(cells, float)
     except (TypeError, ValueError, RuntimeError):
-        raise InputError(
-            f"{name} must return a number for each text, not {printable(repr(output))}."
-        ) from None
+        cells = [cell.tolist() if hasattr(cell, "tolist") else cell for cell in cells]
+        if len(cells) == texts and not (table := class_scores(cells)).empty:
+            return table
+        words = pd.Series([str(int(cell) if isinstance(cell, bool) else cell) for cell in cells])
+        array = numbers(words)
+        if np.isnan(array).all() and not all(word == "None" or is_no_answer(word) for word in words):
+            raise wrong from None
     if array.ndim not in (1, 2) or len(array) != texts or not array.size:
         raise InputError(
             f"{name} got {texts:,} texts and returned the shape {array.shape}. Return one score a text."
         )
-    if missing := int((~np.isfinite(array.reshape(texts, -1))).any(axis=1).sum()):
-        raise InputError(
-            f"{name} gave no finite score for {missing:,} of {texts:,} texts. To leave such posts out, save the "
-            "scores in a column and audit it with --score and --skip-blank."
-        )
-    return array.reshape(texts, -1)
+    return (
+        array.ravel()
+        if array.size == texts
+        else pd.DataFrame(array, columns=getattr(output, "columns", None))
+    )
 
 
 def _cause(error: BaseException) -> str:
@@ -49,7 +59,7 @@ def _cause(error: BaseException) -> str:
         f"{type(error).__name__}: {error} ({Path(place.filename).name}, line {place.lineno})", 300
     )
 
-# %% ../../nbs/auditing/classifiers.ipynb #aed170fc
+# %% ../../nbs/auditing/classifiers.ipynb #2eb4bd4d
 def from_function(
     function: Callable[[list[str]], Any], name: str, digest: str = "", positive: Any = None
 ) -> TextScorer:
@@ -65,18 +75,16 @@ def from_function(
             output = function(list(texts))
         except (Exception, SystemExit) as error:
             raise RunError(f"{name} raised {_cause(error)}") from error
-        table = _numbers(output, len(texts), name)
-        if table.shape[1] == 1:
-            if positive is not None:
+        answers = _answers(output, len(texts), name)
+        if isinstance(answers, np.ndarray):
+            if positive is not None and not np.isnan(answers).all():
                 raise InputError(
                     f"--model-positive chooses among classes, and {name} returns one score a text."
                 )
-            return table[:, 0], {}
-        labels[:] = map(str, range(table.shape[1]) if classes is None else classes)
-        exclusive = np.allclose(table.sum(axis=1), 1, atol=1e-3)
-        places = positive_labels(labels, exclusive, positive)
-        chosen[:] = [labels[place] for place in places]
-        return table[:, places].sum(axis=1).clip(max=1) if exclusive else table[:, places].max(axis=1), {}
+            return answers, {}
+        labels[:] = map(str, answers.columns if classes is None else classes)
+        score, chosen[:] = abuse_score(answers.set_axis(labels, axis=1), positive)
+        return score, {}
 
     return TextScorer(name, digest, labels, chosen, 0, 0.5, engine)
 

@@ -5,28 +5,31 @@
 # %% auto #0
 __all__ = ['TINY', 'DOMINANT', 'Posts', 'Decisions', 'model_record', 'run_model', 'read_decisions', 'role_of', 'find_warnings']
 
-# %% ../../nbs/auditing/inputs.ipynb #8c4d2405
+# %% ../../nbs/auditing/inputs.ipynb #5b5a5bc3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .outputs import abuse_score, class_scores
 from ..data import columns
 from ..data.columns import column, has_column, listed, name_key, printable
 from ..data.identity import IDENTITIES
-from ..data.labels import abuse_scores, predictions
+from ..data.labels import abuse_scores, any_of, predictions
+from ..data.missing import off_scale
 from ..evaluation.slices import Slices
 from ..models.serving import TextScorer
-from ..support.console import progress_bar
+from ..support.console import progress_bar, say
 from ..support.errors import InputError
 from ..support.text import text_codes
 
-# %% ../../nbs/auditing/inputs.ipynb #38e5c198
+# %% ../../nbs/auditing/inputs.ipynb #9f3c7571
 @dataclass(frozen=True, eq=False)
 class Posts:
     "One entry a row in each field. `ids` are positions in the input, and `groups` has a column for each attribute."
@@ -42,10 +45,19 @@ class Posts:
         "A number for each row, shared by the copies of a text."
         return None if self.texts is None else text_codes(self.texts)
 
+    def take(self, kept: np.ndarray) -> "Posts":
+        return Posts(
+            self.ids[kept],
+            None if self.label is None else self.label[kept],
+            None if self.texts is None else list(compress(self.texts, kept)),
+            {name: cells[kept].cat.remove_unused_categories() for name, cells in self.groups.items()},
+            None if self.author is None else self.author[kept],
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Decisions:
-    "What a classifier made of each post. `about` says which classifier, for the record."
+    "What a classifier made of each post: `flagged` is -1 where it gave no answer. `about` says which classifier."
 
     flagged: np.ndarray
     score: np.ndarray | None = None
@@ -53,17 +65,22 @@ class Decisions:
     about: Mapping[str, Any] = field(default_factory=dict)
     warnings: Sequence[str] = ()
 
-# %% ../../nbs/auditing/inputs.ipynb #b3de4b32
+    def take(self, kept: np.ndarray) -> "Decisions":
+        return replace(
+            self, flagged=self.flagged[kept], score=None if self.score is None else self.score[kept]
+        )
+
+# %% ../../nbs/auditing/inputs.ipynb #10fbf478
 def _cut(
     score: np.ndarray, threshold: float | None, source: str, default: float = 0.5
 ) -> tuple[np.ndarray, float]:
-    if threshold is None and len(score) and (score.min() < 0 or score.max() > 1):
+    if threshold is None and ((score < 0) | (score > 1)).any():
         raise InputError(
-            f"{source} runs from {score.min():g} to {score.max():g}, so it does not hold probabilities. "
+            f"{source} runs from {np.nanmin(score):g} to {np.nanmax(score):g}, so it does not hold probabilities. "
             "Say from which score a post is flagged, with --threshold."
         )
     cut = default if threshold is None else threshold
-    return (score >= cut).astype(np.int64), cut
+    return np.where(np.isnan(score), -1, columns.reaches(score, cut)), cut
 
 
 def model_record(scorer: TextScorer) -> dict[str, Any]:
@@ -79,19 +96,35 @@ def run_model(
 ) -> Decisions:
     with progress_bar(quiet or not texts) as report:
         score = scorer.score(texts, lambda done, what: report(done, title)).astype(float)
+    if not scorer.max_length:  # a function, which may return a code where a call failed
+        score[off_scale(score, threshold)] = np.nan
     flagged, cut = _cut(score, threshold, f"The output of {scorer.name}", scorer.threshold)
     cut_off = f"{scorer.truncated:.1%} of texts are longer than {scorer.name} reads, and were cut off."
     about = model_record(scorer) | {"truncated": scorer.truncated}
     return Decisions(flagged, score, cut, about, [cut_off] * bool(scorer.truncated) + scorer.warnings)
 
-# %% ../../nbs/auditing/inputs.ipynb #67b7b858
-def _scores(table: pd.DataFrame, names: Mapping[str, str], *meaning: Any) -> tuple[np.ndarray, str | None]:
+# %% ../../nbs/auditing/inputs.ipynb #3645128f
+def _scores(
+    cells: pd.Series, threshold: Any, model_positive: Any
+) -> tuple[np.ndarray, float | None, list[str]]:
+    "One column's scores, the threshold on their scale, and the classes taken for abuse if its cells score several."
+    chosen: list[str] = []
+    if cells.astype("str").str.match(r"\s*[\[{]").any() and not (table := class_scores(cells.tolist())).empty:
+        score, chosen = abuse_score(table, model_positive)
+        say(f"Column '{printable(cells.name)}'. Abusive: {listed(chosen)}.")
+        cells = pd.Series(score, cells.index, name=cells.name)
+    cut = columns.score_cut(cells, threshold)
+    return columns.scores(cells, cut), cut, chosen
+
+
+def _confidence(
+    table: pd.DataFrame, names: Mapping[str, str], score: np.ndarray, *meaning: Any
+) -> tuple[np.ndarray, str | None]:
     "The score of abuse, and the column of classes if the file's scores are the confidence in those."
-    score = columns.scores(column(table, names["score"]))
     for name in [names["prediction"]] if "prediction" in names else ["prediction", "label"]:
         if has_column(table, name) and name_key(name) != name_key(names.get("label")):
             cells = column(table, name)
-            if score.min() * max(2, cells.nunique()) >= 1:
+            if not (score * max(2, cells.nunique()) < 1).any():
                 with suppress(InputError):
                     if (read := abuse_scores(cells, predictions(cells, *meaning), score)) is not score:
                         return read, name
@@ -105,9 +138,11 @@ def _sources(table: pd.DataFrame, names: Mapping[str, str], threshold: Any) -> d
         return {role: role for role in (found if threshold is None else found[:1])}
     raise InputError(
         "There is nothing to audit. Name a classifier with --model, or a column with --prediction or --score."
+        + " The header seems to be missing, or has no column called text, label or score."
+        * table.columns.empty
     )
 
-# %% ../../nbs/auditing/inputs.ipynb #d368723d
+# %% ../../nbs/auditing/inputs.ipynb #bd92930a
 def read_decisions(
     table: pd.DataFrame,
     names: Mapping[str, str],
@@ -117,30 +152,44 @@ def read_decisions(
 ) -> Decisions:
     "The decisions in a table's columns. `names` gives the column of each role: label, score and prediction."
     sources = _sources(table, names, threshold)
-    meaning = column(table, names["label"]) if "label" in names else None, positive, model_positive
-    score, classes = _scores(table, {**names, **sources}, *meaning) if "score" in sources else (None, None)
-    about = {"columns": sources | ({"confidence_in": classes} if classes else {})}
+    cells = {
+        role: [column(table, one) for one in columns.column_names(table, sources[role])] for role in sources
+    }
+    truth = column(table, names["label"]) if "label" in names and has_column(table, names["label"]) else None
+    meaning = truth, positive, model_positive
+    score, given, chosen, classes = None, None, list[str](), None
+    if "score" in sources:
+        each, cuts, taken = zip(*(_scores(one, threshold, model_positive) for one in cells["score"]))
+        score, classes = _confidence(table, {**names, **sources}, np.max(each, axis=0), *meaning)
+        given, chosen = cuts[0], [name for some in taken for name in some]
+    about: dict[str, Any] = {"columns": sources | ({"confidence_in": classes} if classes else {})}
+    about |= {"model_positive": chosen} if chosen else {}
     if "prediction" in sources and (threshold is None or not classes):
         if threshold is not None:
             raise InputError(
                 "A threshold applies to scores. Give --score or --model in place of --prediction."
             )
-        return Decisions(predictions(column(table, sources["prediction"]), *meaning), score, None, about)
+        flagged = any_of([predictions(one, *meaning) for one in cells["prediction"]])
+        return Decisions(
+            flagged if score is None else np.where(np.isnan(score), -1, flagged), score, None, about
+        )
     assert score is not None
-    if model_positive is not None and not classes:
+    if model_positive is not None and not (classes or chosen):
         raise InputError(
             "--model-positive names labels of a model or of --prediction. For --score, use --threshold."
         )
-    given = columns.score_cut(column(table, sources["score"]), threshold)
     flagged, cut = _cut(score, given, f"Column {sources['score']!r}")
     return Decisions(flagged, score, cut, about)
 
-# %% ../../nbs/auditing/inputs.ipynb #086b26a0
-def role_of(table: pd.DataFrame, name: str, label: str) -> str:
+# %% ../../nbs/auditing/inputs.ipynb #634e82d9
+def role_of(table: pd.DataFrame, name: str, label: str, cut: float | None = None) -> str:
     "Whether the column `name` is a `score` or a `prediction`."
-    cells = column(table, name).drop_duplicates()
-    values, classes = columns.numbers(cells), columns.numbers(column(table, label).drop_duplicates())
-    known = values[np.isfinite(values)]
+    cells = pd.concat([column(table, one) for one in columns.column_names(table, name)]).drop_duplicates()
+    if cells.astype("str").str.contains(r"""["']\s*:\s*-?\d""").any():  # a score for each class
+        return "score"
+    values = columns.numbers(cells)
+    classes = columns.numbers(column(table, columns.column_names(table, label)[0]).drop_duplicates())
+    known = values[~off_scale(values, cut)]
     return "prediction" if np.isin(known, [0, 1, *classes[classes % 1 == 0]]).all() else "score"
 
 # %% ../../nbs/auditing/inputs.ipynb #b89e1a7a

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Benchmark', 'from_subsets', 'partition', 'parse_order', 'format_order']
 
-# %% ../../nbs/data/benchmark.ipynb #453c2666
+# %% ../../nbs/data/benchmark.ipynb #275c7bbf
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from ..support.errors import InputError, unknown
 from ..support.files import digest
 from ..support.options import as_list
 
-# %% ../../nbs/data/benchmark.ipynb #2e7e08b9
+# %% ../../nbs/data/benchmark.ipynb #8e113cb3
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     """The data of one continual debiasing problem.
@@ -27,12 +27,14 @@ class Benchmark:
         train: The training rows: `text`, `label`, `author`, the one `attribute` that a row reveals, and its `group`.
         held_out: Each held-out split's rows: `id`, `text`, `label`, `author`, and a column for each attribute.
         groups: Each attribute's groups.
+        left_out: How many rows of your own table were left out, for each reason.
     """
 
     name: str
     train: pd.DataFrame
     held_out: Mapping[str, pd.DataFrame]
     groups: Mapping[str, tuple[str, ...]]
+    left_out: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def attributes(self) -> tuple[str, ...]:

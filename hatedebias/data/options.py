@@ -11,14 +11,15 @@ from typing import Any
 
 from ..support.options import Positive
 
-# %% ../../nbs/data/options.ipynb #9fd94e56
+# %% ../../nbs/data/options.ipynb #fda60759
 @dataclass(frozen=True)
 class TableOptions:
     """How to read a table of your own.
 
     Args:
         text: The column of posts. A dotted name, such as `data.text`, reaches into nested fields.
-        label: The column of true labels. Rows labelled -1, or not at all, are left out and counted.
+        label: The column of true labels, or several with commas. Rows with no label, such as a blank, -1 or `unsure`,
+            are left out and counted.
         positive: The labels that mean abusive, such as `0,1` or `not:None`. Without it, the labels must be yes and
             no, 1 and 0, or names that say which is abuse.
         label_cut: For labels that are shares or counts of raters: a post is abusive from this value up.

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['SHARES', 'MAX_STAGES', 'fixed_split', 'open_table']
 
-# %% ../../nbs/data/own.ipynb #f2622f5d
+# %% ../../nbs/data/own.ipynb #6c751250
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,18 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from .benchmark import Benchmark, from_subsets, partition
-from .columns import authors, column, fault, groups, has_column, name_key, numbers, printable
-from .labels import read_labelled
+from hatedebias.data.columns import (
+    authors,
+    column,
+    column_names,
+    fault,
+    groups,
+    has_column,
+    name_key,
+    numbers,
+    printable,
+)
+from .labels import Labelled, read_labelled
 from .options import TableOptions
 from .tables import read_table, source_name
 from ..support.console import say
@@ -125,13 +136,13 @@ def _staged(
     columns = {name: group.where(stage == name) for name in names}
     return table.drop(columns=list(attributes)).assign(**columns), {name: stage == name for name in names}
 
-# %% ../../nbs/data/own.ipynb #d4be4ac8
+# %% ../../nbs/data/own.ipynb #8212d7d3
 _RESERVED = ("id", "text", "label", "author", "score", "prediction")
 
 
 def _could_be_groups(cells: pd.Series) -> bool:
     try:
-        return 2 <= groups(cells).nunique() <= 20
+        return 2 <= groups(cells, shares=False).nunique() <= 20
     except InputError:  # its cells are lists
         return False
 
@@ -177,18 +188,15 @@ def _check(parts: Mapping[str, pd.DataFrame], subsets: Mapping[str, pd.DataFrame
                 "harmless test row, so its gap omits them or is undefined. Merge rare groups, or use --unknown."
             )
 
-# %% ../../nbs/data/own.ipynb #b42d5ded
-def _read(data: Any, options: TableOptions) -> tuple[pd.DataFrame, pd.DataFrame, Sequence[str]]:
-    "The cells of the labelled rows; their id, text, label, author and groups; and the attributes' names."
+# %% ../../nbs/data/own.ipynb #4271a634
+def _read(data: Any, options: TableOptions) -> tuple[Labelled, pd.DataFrame, Sequence[str]]:
+    "The labelled rows; their id, text, label, author and groups; and the attributes' names."
     named, ids = [str(name) for name in as_list(options.attributes)], None
     given = [
         name for name in (options.text, options.author, options.split_column, options.stage_column) if name
     ]
     if isinstance(data, Mapping) and data:
-        pieces = [
-            read_table(rows, [*given, options.label, *named], encoding=options.encoding)
-            for rows in data.values()
-        ]
+        pieces = [read_table(rows, [*given, *named], encoding=options.encoding) for rows in data.values()]
         data = pd.concat([piece.assign(split=str(side)) for side, piece in zip(data, pieces)])
         ids = data.index.to_numpy()
     read = read_labelled(
@@ -196,19 +204,22 @@ def _read(data: Any, options: TableOptions) -> tuple[pd.DataFrame, pd.DataFrame,
         positive=options.positive, label_cut=options.label_cut, encoding=options.encoding,
     )  # fmt: skip
     raw, author = read.table, options.author or "author"
-    names = _attributes(raw, named, [*given, options.label, author, options.split_column or "split"])
+    names = _attributes(
+        raw, named, [*given, *column_names(raw, options.label), author, options.split_column or "split"]
+    )
     table = pd.DataFrame({"text": column(raw, options.text).astype("str"), "label": read.label})
     table.insert(0, "id", raw.index if ids is None else ids[raw.index])
     table["author"] = authors(column(raw, author)) if has_column(raw, author) else None
-    return raw, table.assign(**{name: groups(column(raw, name), options.unknown) for name in names}), names
+    return read, table.assign(**{name: groups(column(raw, name), options.unknown) for name in names}), names
 
-# %% ../../nbs/data/own.ipynb #89e7377d
+# %% ../../nbs/data/own.ipynb #e5f1fdde
 def open_table(data: Any, **given: Any) -> Benchmark:
     "A benchmark from a file, a DataFrame, a Dataset, or a mapping of splits to those, read by `TableOptions`."
     options = checked(TableOptions)(**given)
-    raw, table, names = _read(data, options)
+    read, table, names = _read(data, options)
+    raw = read.table
     split = column(raw, name) if has_column(raw, name := options.split_column or "split") else None
-    stage = groups(column(raw, options.stage_column)) if options.stage_column else None
+    stage = groups(column(raw, options.stage_column), shares=False) if options.stage_column else None
     strata = (
         (table, names) if stage is None else (table.assign(id=stage), ["id", *names])
     )  # no attribute has that name
@@ -233,4 +244,5 @@ def open_table(data: Any, **given: Any) -> Benchmark:
         subsets = {name: table[rows & train] for name, rows in members.items()}
     parts = {side: table[sides == side] for side in SHARES if side == "train" or side in sides}
     _check(parts, subsets)
-    return from_subsets(source_name(data), subsets, {side: parts[side] for side in parts if side != "train"})
+    held_out = {side: parts[side] for side in parts if side != "train"}
+    return replace(from_subsets(source_name(data), subsets, held_out), left_out=read.left_out)

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['CORPORA', 'Layout', 'Sessions', 'load_sessions']
 
-# %% ../../nbs/data/sessions.ipynb #6289758d
+# %% ../../nbs/data/sessions.ipynb #7997b5d4
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -79,8 +79,9 @@ def _times(cells: pd.Series) -> pd.Series:
         )
     return dates
 
-# %% ../../nbs/data/sessions.ipynb #d8df32f2
+# %% ../../nbs/data/sessions.ipynb #177c996e
 def _own(source: Any, layout: Layout) -> pd.DataFrame:
+    "The sessions of a table. `attrs` counts the rows that were left out."
     keys = {"id": layout.session, "time": layout.time, "conversation": layout.conversation}
     named = {key: str(name) for key, name in keys.items() if name is not None}
     text, label = str(layout.text), str(layout.label)
@@ -98,20 +99,18 @@ def _own(source: Any, layout: Layout) -> pd.DataFrame:
     )
     rows["text"] = columns.column(table, text)
     rows["label"] = read.label
-    if layout.session is None:
-        return rows.drop(columns="time", errors="ignore")
-    order = rows["id"].unique()
-    if "time" in rows:
-        rows = rows.loc[_times(rows["time"].rename(layout.time)).sort_values(kind="stable").index]
-    how = {"text": join_comments, "label": "max", "conversation": "first"}
-    return (
-        rows.groupby("id")
-        .agg({name: rule for name, rule in how.items() if name in rows})
-        .loc[order]
-        .reset_index()
-    )
+    if layout.session is not None:
+        order = rows["id"].unique()
+        if "time" in rows:
+            rows = rows.loc[_times(rows["time"].rename(layout.time)).sort_values(kind="stable").index]
+        how = {"text": join_comments, "label": "max", "conversation": "first"}
+        rows = (
+            rows.groupby("id").agg({name: how[name] for name in how if name in rows}).loc[order].reset_index()
+        )
+    rows.attrs["left_out"] = read.left_out
+    return rows
 
-# %% ../../nbs/data/sessions.ipynb #9d45dd88
+# %% ../../nbs/data/sessions.ipynb #68f5906a
 CORPORA: dict[str, Callable[[], pd.DataFrame]] = {
     "toxichat": lambda: read_toxichat(fetch("toxichat").values()),
     "convabuse": lambda: read_convabuse(*fetch("convabuse").values()),
@@ -124,12 +123,13 @@ CORPORA: dict[str, Callable[[], pd.DataFrame]] = {
 
 @dataclass(frozen=True, eq=False)
 class Sessions:
-    "`table` has `id`, `text`, `label` and `conversation`. `empty` counts the sessions that were left out."
+    "`table` has `id`, `text`, `label` and `conversation`. `empty` counts blank sessions, and `left_out` other rows."
 
     name: str
     table: pd.DataFrame
     users: int | None = None
     empty: int = 0
+    left_out: dict[str, int] = field(default_factory=dict)
 
 
 def _open(source: Any, layout: Layout) -> tuple[str, pd.DataFrame]:
@@ -149,7 +149,7 @@ def _open(source: Any, layout: Layout) -> tuple[str, pd.DataFrame]:
         raise unknown("corpus", str(source), [*CORPORA, *FILES, "or the path of a table"])
     return path.name, _own(path, layout)
 
-# %% ../../nbs/data/sessions.ipynb #8cb86c7b
+# %% ../../nbs/data/sessions.ipynb #6702cab3
 def load_sessions(source: Any, layout: Layout | None = None) -> Sessions:
     "The sessions of a corpus, a file, a DataFrame or a Dataset."
     name, rows = _open(source, layout or Layout())
@@ -164,4 +164,4 @@ def load_sessions(source: Any, layout: Layout | None = None) -> Sessions:
     table = rows.loc[~blank, ["id", "text", "label", "conversation"]].reset_index(drop=True)
     table["conversation"] = pd.factorize(table["conversation"])[0]
     users = rows["users"].explode().nunique() if "users" in rows else None
-    return Sessions(name, table, users, int(blank.sum()))
+    return Sessions(name, table, users, int(blank.sum()), rows.attrs.get("left_out", {}))

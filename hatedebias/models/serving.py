@@ -52,7 +52,7 @@ def describe(name: str, revision: str, positive: list[str]) -> str:
     "The line that every command prints about its model."
     return f"Model {name}, revision {revision}. Abuse is the model's label {printable(', '.join(positive), 200)}."
 
-# %% ../../nbs/models/serving.ipynb #62b63420
+# %% ../../nbs/models/serving.ipynb #ecbadc74
 @dataclass(frozen=True, eq=False)
 class TextScorer:
     """A classifier in memory, as `load` returns it. Several threads may call it at once.
@@ -81,7 +81,7 @@ class TextScorer:
         texts, scores = as_texts(texts), [np.empty(0, np.float32)]
         for start in range(0, len(texts), 2048):
             score, counts = self._engine(texts[start : start + 2048])
-            if not np.isfinite(score).all():
+            if self.max_length and not np.isfinite(score).all():  # a function may have no answer
                 raise InputError(f"{self.name} gives scores that are not numbers, so its weights are broken.")
             with self._lock:
                 self._seen.update(counts, texts=len(score))

@@ -21,7 +21,7 @@ from .printing import best
 from .published import paper_name
 from ..support.document import Bold, Table, percent
 
-# %% ../../nbs/reports/sessions.ipynb #9d44ae98
+# %% ../../nbs/reports/sessions.ipynb #6236c738
 def corpus_table(study: Study) -> pd.DataFrame:
     lines = [
         {
@@ -33,6 +33,7 @@ def corpus_table(study: Study) -> pd.DataFrame:
             "mean_words": corpus.table["text"].str.split().str.len().mean(),
             "swear_words": int((study.matches[part].sum(axis=0) > 0).sum()),
             "empty_left_out": corpus.empty,
+            "rows_left_out": sum(corpus.left_out.values()),
         }
         for part, corpus in study.corpora.items()
     ]

@@ -50,7 +50,7 @@ def compare_scores(posts: pd.DataFrame, source: np.ndarray, export: np.ndarray) 
     figures = audit(table, text="text", score="score", against="source", quiet=True).metrics
     return found | {"passed": figures["check"]["passed"], "reasons": _reasons_to_ship(figures)}
 
-# %% ../../nbs/shipping/check.ipynb #0979ce96
+# %% ../../nbs/shipping/check.ipynb #8cc1d37e
 def check_outcome(check: dict[str, Any] | None) -> list[str]:
     "The outcome, in sentences."
     if check is None:
@@ -61,6 +61,7 @@ def check_outcome(check: dict[str, Any] | None) -> list[str]:
         f"Checked against its source on {check['rows']:,} posts: {check['changed']:.2%} of decisions changed, and "
         f"no score by more than {check['largest_change']:.3f}."
     ]
+    lines += [f"Left out, {why}: {count:,}." for why, count in check.get("left_out", {}).items()]
     if check["changed"] > 0.02:
         lines.append("That is over 2% of decisions: consider an export without int8.")
     verdicts = {
