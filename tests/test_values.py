@@ -93,6 +93,7 @@ def test_labels_with_two_readings_are_refused(values, positive, message):
         ((-4.2, -1, 0.3, 9), 0, [-100, -999, 999, "-inf", -1e9]),
         ((-4.2, -1, 0.3, 9), 0.5, [-100, 999]),
         ((-3, 2), 1, [999]),
+        ((-3, -2, 0.5, 4), 1, [999]),
         ((-1, 1), 0.5, [999]),
     ],
 )
@@ -236,3 +237,9 @@ def test_every_reader_counts_what_it_left_out(cli):
     assert "No label: 30 rows." in list(check_data(table, positive=1)["finding"])
     assert json.loads(cli("check-data", "--data", "log.csv", "--json")[1])[-1]["kind"] == "left out"
     assert load_sessions("log.csv").left_out == {"no label": 30}
+
+
+def test_the_first_of_a_ranked_list_is_the_confidence_in_its_label():
+    table = pd.DataFrame({"label": LABEL, "out": [ranked(score) for score in SCORE]})
+    result = audit(table, score="out.0.score", against="out.0.score").metrics
+    assert (result["fpr"], result["against"]["overall"]["fpr"]["change"]) == (0.1, 0)

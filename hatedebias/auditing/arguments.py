@@ -62,12 +62,14 @@ def refuse_conflicts(given: SimpleNamespace) -> None:
     if len(set(map(columns.name_key, given.attributes))) < len(given.attributes):
         raise InputError(f"--attributes names a column twice: {', '.join(given.attributes)}.")
 
-# %% ../../nbs/auditing/arguments.ipynb #e01bec90
+# %% ../../nbs/auditing/arguments.ipynb #f44d8574
 def read_rows(given: SimpleNamespace) -> Labelled:
     needs_text = given.model is not None or given.examples or {given.slices, given.lexicon} - {None, "none"}
     named = [given.text or ("text" if needs_text else None), given.prediction, given.score, given.author]
     usual = [] if given.prediction or given.score or given.model is not None else ["score", "prediction"]
     old = [given.against] if isinstance(given.against, str) else []
+    # What holds a nested score may hold the label that it is the confidence in.
+    holders = [name.removesuffix(".score") for name in (given.score or "", *old) if name.endswith(".score")]
     needs_label = _first(given, (*_GATES, "positive", "label_cut"))
     if given.label == "none" and needs_label:
         raise InputError(f"{needs_label} needs true labels. Name their column with --label.")
@@ -75,7 +77,7 @@ def read_rows(given: SimpleNamespace) -> Labelled:
         given.data,
         None if given.label == "none" else given.label,
         [*filter(None, named), *given.attributes, *[given.label] * bool(needs_label)],
-        optional=["text", "author", "label", "prediction", *usual, *old],
+        optional=["text", "author", "label", "prediction", *usual, *old, *holders],
         positive=given.positive,
         label_cut=given.label_cut,
         encoding=given.encoding,
@@ -97,7 +99,7 @@ def as_posts(given: SimpleNamespace, rows: Labelled) -> Posts:
     )
     return Posts(rows.table.index.to_numpy(), rows.label, texts, groups, authors)
 
-# %% ../../nbs/auditing/arguments.ipynb #87c2a9f8
+# %% ../../nbs/auditing/arguments.ipynb #d18032b7
 def model_threshold(value: Any, scorer: TextScorer) -> float | None:
     "A stored model gives probabilities; a function may score on any scale."
     cut: float | None = coerce("threshold", value, (Share if scorer.max_length else float) | None)
@@ -113,6 +115,7 @@ def _old_column(given: SimpleNamespace, table: pd.DataFrame) -> Decisions:
     role = role_of(table, given.against, given.label, None if pd.isna(cut) else cut)
     names = {"label": given.label, role: given.against}
     parts = [part for name in names.values() for part in columns.column_names(table, name)]
+    parts += [holder] if columns.has_column(table, holder := given.against.removesuffix(".score")) else []
     alone = table.iloc[:, sorted({columns.position(table.columns, name) for name in parts})]
     threshold = _or(given.against_threshold, given.threshold, role == "score")
     positive = _or(given.against_positive, given.model_positive, role != "score" and given.model is None)

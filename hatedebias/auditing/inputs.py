@@ -103,7 +103,7 @@ def run_model(
     about = model_record(scorer) | {"truncated": scorer.truncated}
     return Decisions(flagged, score, cut, about, [cut_off] * bool(scorer.truncated) + scorer.warnings)
 
-# %% ../../nbs/auditing/inputs.ipynb #3645128f
+# %% ../../nbs/auditing/inputs.ipynb #ec971eb0
 def _scores(
     cells: pd.Series, threshold: Any, model_positive: Any
 ) -> tuple[np.ndarray, float | None, list[str]]:
@@ -121,13 +121,14 @@ def _confidence(
     table: pd.DataFrame, names: Mapping[str, str], score: np.ndarray, *meaning: Any
 ) -> tuple[np.ndarray, str | None]:
     "The score of abuse, and the column of classes if the file's scores are the confidence in those."
-    for name in [names["prediction"]] if "prediction" in names else ["prediction", "label"]:
-        if has_column(table, name) and name_key(name) != name_key(names.get("label")):
+    beside = [names["score"].removesuffix("score") + "label"] if names["score"].endswith(".score") else []
+    for name in [names["prediction"]] if "prediction" in names else [*beside, "prediction", "label"]:
+        with suppress(InputError):  # there is no such column, or it holds no decisions
             cells = column(table, name)
-            if not (score * max(2, cells.nunique()) < 1).any():
-                with suppress(InputError):
-                    if (read := abuse_scores(cells, predictions(cells, *meaning), score)) is not score:
-                        return read, name
+            if name_key(name) == name_key(names.get("label")) or (score * max(2, cells.nunique()) < 1).any():
+                continue
+            if (read := abuse_scores(cells, predictions(cells, *meaning), score)) is not score:
+                return read, name
     return score, None
 
 

@@ -10,7 +10,7 @@ import re
 
 import numpy as np
 
-# %% ../../nbs/data/missing.ipynb #f56d7538
+# %% ../../nbs/data/missing.ipynb #4185b19c
 _NO_ANSWER = re.compile(
     r"|n ?a|nan|nat|null|nil|inf(inity)?|tb[acd]|to ?do|idk|dk|maybe|blank|empty|void|review|discard(ed)?"
     r"|(un|not? ?|non )(known|sure|clear|certain|decided|decidable|determined|defined|specified|set|available"
@@ -18,8 +18,9 @@ _NO_ANSWER = re.compile(
     r"|result|data|value|majority|consensus|agreement|decision|idea|opinion|vote\w*|enough \w+|yet \w+)"
     r"|(can ?not|can ?t|could ?n[o ]?t|do ?n[o ]?t|unable to|hard to|needs?|to be|in|under|awaiting) "
     r"(tell|say|decide|judge|know|determine|review|context|progress)\w*"
-    r"|(.* )?((\w{3,})?errors?|err|exception|time ?out|timed out|rate limit\w*|fail(ed|ure)?|skip(ped)?|ignored?|missing"
-    r"|pending|invalid|abstain\w*|ambiguous|disputed|inconclusive|indeterminate|tied?|unsure|cancell?ed|refused)( .*)?"
+    r"|(.* )?((\w{3,})?errors?|err|exception|time ?out|timed out|rate limit\w*|fail(ed|ure)?|skip(ped)?|ignored?"
+    r"|missing|pending|invalid"
+    r"|abstain\w*|ambiguous|disputed|inconclusive|indeterminate|tied?|unsure|cancell?ed|refused)( .*)?"
 )
 
 
@@ -28,7 +29,7 @@ def is_no_answer(value: str) -> bool:
     words = " ".join(re.findall(r"[^\W_]+", value[:200].casefold()))
     return _NO_ANSWER.fullmatch(words) is not None if words else not value.strip(" ?.-–—_[]{}")
 
-# %% ../../nbs/data/missing.ipynb #49b538d4
+# %% ../../nbs/data/missing.ipynb #374e4a79
 # What statistics packages, integer types and programmers write for "no answer".
 _USUAL = (-1, -9, -9.99, -99.9, -999.9, 9, 77, 88, 97, 98, 99, 255, 777, 888, 997, 998, 999, 999.9, 9999)
 _MOST_CODES = 3  # more different small numbers than this are part of the scale
@@ -40,7 +41,8 @@ def _signed(distinct: np.ndarray, rest: np.ndarray, cut: float | None) -> bool:
     if cut is not None and (cut <= 0 or (len(negative) and not ((rest >= 0) & (rest < cut)).any())):
         return True
     steps = values >= {-3, -2, -1} or values >= {-2, -1, 1, 2} or (values == {-1, 1} and len(rest) == 1)
-    return bool(steps or len(negative) > _MOST_CODES or (negative % 1).any())
+    rounded = len(negative) and ((rest > 0) & (rest < 1)).any() and ((rest > 1) & (rest < 9)).any()  # logits
+    return bool(steps or rounded or len(negative) > _MOST_CODES or (negative % 1).any())
 
 
 def _unit(rest: np.ndarray, cut: float | None) -> bool:
