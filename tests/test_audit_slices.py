@@ -100,8 +100,8 @@ def test_posts_are_shown_only_on_request_and_swearing_only_with_show_words(run, 
         run(f"--lexicon common --slices women,found --out out {words}")
         return "".join(file.read_text("utf-8") for file in Path("out").iterdir())
 
-    assert "note " not in written("").replace(".note ", "")
-    assert "damn" not in (text := written("--examples 2")) and " d**n rain" in text
+    assert "coffee" not in written("")
+    assert "damn" not in (text := written("--examples 2")) and " d**n rain" in text and "coffee" in text
     assert " damn rain" in written("--examples 2 --show-words")
     for one in json.loads(Path("out/metrics.json").read_text())["slices"]:
         rows = posts.iloc[[post["id"] for post in one["examples"]]]

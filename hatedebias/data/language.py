@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ENGLISH', 'DOUBT', 'language_of', 'in_english', 'other_languages']
 
-# %% ../../nbs/data/language.ipynb #6dd1d199
+# %% ../../nbs/data/language.ipynb #df08904d
 import html
 from collections import Counter
 from collections.abc import Sequence
@@ -18,10 +18,10 @@ from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from ..support.text import without_links
 
-# %% ../../nbs/data/language.ipynb #b30ff599
+# %% ../../nbs/data/language.ipynb #fc9e680c
 ENGLISH, DOUBT = "en", 0.01
 _READ = 1000  # characters, which are plenty to tell a language
-_NOT_WORDS = regex.compile(r"(?:[@#]\w+|[^\p{L}\p{M}'])+")
+_LETTERS, _NO_LANGUAGE = regex.compile(r"\p{L}[\p{L}\p{M}']*"), "zxx"
 
 
 @cache
@@ -31,12 +31,15 @@ def _identifier() -> LanguageIdentifier:
 
 def language_of(text: str) -> str:
     "The code of a post's language, such as `de`. Links, handles and hashtags say nothing about it."
-    words = _NOT_WORDS.sub(" ", html.unescape(without_links(text[:_READ]))).lower()
-    words = " ".join(dict.fromkeys(words.split()))  # "af af af" is no more evidence than "af"
+    typed = html.unescape(without_links(text[:_READ])).replace("|", " ").lower().split()
+    distinct = dict.fromkeys(typed)  # "af af af" is no more evidence than "af"
+    words = " ".join([word for word in distinct if word[0] not in "@#" and word.isprintable()])
     if not words or pycld2.detect(words, isPlainText=True)[2][0][1] == ENGLISH:
         return ENGLISH
-    ranked = _identifier().rank(words)
-    return ranked[0][0] if dict(ranked)[ENGLISH] < DOUBT else ENGLISH
+    letters = " ".join(_LETTERS.findall(words))  # langid.py takes emoji and digits for evidence
+    chances = dict(_identifier().rank(letters))
+    best = max(chances, key=chances.__getitem__)
+    return best if letters and best != _NO_LANGUAGE and chances[ENGLISH] < DOUBT else ENGLISH
 
 
 def in_english(texts: Sequence[str], among: np.ndarray) -> np.ndarray:
