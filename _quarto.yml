@@ -152,7 +152,10 @@ website:
           - section: Models
             contents:
               - models/devices.ipynb
+              - models/model_files.ipynb
               - models/pretrained.ipynb
+              - models/accounting.ipynb
+              - models/adapters.ipynb
               - models/labels.ipynb
               - models/margin.ipynb
               - models/tokens.ipynb

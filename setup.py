@@ -1,6 +1,7 @@
 """Hands the version and requirements in settings.ini to setuptools."""
 
 from configparser import ConfigParser
+from itertools import chain
 from pathlib import Path
 
 from setuptools import find_packages, setup
@@ -11,6 +12,7 @@ settings = parser["DEFAULT"]
 extras = {
     "notebooks": settings["notebook_requirements"].split(),
     "onnx": settings["onnx_requirements"].split(),
+    "peft": settings["peft_requirements"].split(),
 }
 
 setup(
@@ -18,8 +20,7 @@ setup(
     description=settings["description"],
     python_requires=f">={settings['min_python']}",
     install_requires=settings["requirements"].split(),
-    extras_require=extras
-    | {"dev": [*extras["notebooks"], *extras["onnx"], *settings["dev_requirements"].split()]},
+    extras_require=extras | {"dev": [*chain(*extras.values()), *settings["dev_requirements"].split()]},
     # The papers' figures travel inside the wheel, so that reports work outside a checkout.
     packages=[*find_packages(include=["hatedebias", "hatedebias.*"]), "hatedebias.papers"],
     package_dir={"hatedebias.papers": "papers"},

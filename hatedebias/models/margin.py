@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from .labels import output_kind, positive_labels
 
-# %% ../../nbs/models/margin.ipynb #0e66230f
+# %% ../../nbs/models/margin.ipynb #9d012b28
 class Verdict(nn.Module):
     "Reduces a model's outputs to two logits."
 
@@ -24,8 +24,9 @@ class Verdict(nn.Module):
         self.labels = [str(config.id2label[i]) for i in range(config.num_labels)]
         self.kind = output_kind(self.labels, config.problem_type)
         self.slope = 4.0 if self.kind == "regression" else 1.0
-        if positive is None:  # a debiased model remembers what it was told
-            positive = getattr(config, "hatedebias", {}).get("positive")
+        record = getattr(config, "hatedebias", {})  # a debiased or exported model remembers what it was told
+        self.has_threshold = self.kind != "regression" or bool(record.keys() & {"attributes", "threshold"})
+        positive = record.get("positive") if positive is None else positive
         chosen = positive_labels(self.labels, self.kind == "softmax", positive)
         self.positive = [self.labels[i] for i in chosen]
         self.register_buffer("mask", torch.tensor([i in chosen for i in range(len(self.labels))]), False)
@@ -39,4 +40,4 @@ class Verdict(nn.Module):
         return torch.stack([torch.zeros_like(margin), margin], -1)
 
     def score(self, margin: Tensor) -> Tensor:
-        return (margin / self.slope + 0.5).clamp(0, 1) if self.kind == "regression" else margin.sigmoid()
+        return margin / self.slope + 0.5 if self.kind == "regression" else margin.sigmoid()

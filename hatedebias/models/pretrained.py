@@ -6,9 +6,8 @@
 __all__ = ['DEMO_SIZES', 'revision_of', 'config_of', 'quietly', 'loading', 'load_tokenizer', 'load_network', 'token_limit',
            'within_limit', 'unreadable']
 
-# %% ../../nbs/models/pretrained.ipynb #d1b8af6c
-import json
-import re
+# %% ../../nbs/models/pretrained.ipynb #2659a4d1
+import os
 import string
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,68 +15,55 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from ..support.console import say
+from . import accounting
+from .adapters import Adapter, base_of, merged
+from hatedebias.models.model_files import (
+    ADAPTER_CONFIG,
+    CONFIG,
+    OWN_CODE,
+    WEIGHTS,
+    first_file,
+    folder_of,
+    refuse_custom_code,
+    refuse_other_tools,
+    refuse_unread_files,
+    settings_in,
+)
 from ..support.errors import InputError
 from ..support.files import digest, file_digest
 from ..support.options import Count, coerce
 
-# %% ../../nbs/models/pretrained.ipynb #8d4ca6fc
-def _commit(model: str, revision: str | None) -> str:
-    from huggingface_hub import errors, hf_hub_download
-
-    if revision is None:
-        with suppress(OSError, ValueError):
-            return Path(hf_hub_download(model, "config.json", local_files_only=True)).parent.name
-    try:
-        commit = Path(hf_hub_download(model, "config.json", revision=revision)).parent.name
-    except errors.GatedRepoError as error:
-        raise InputError(
-            f"The model {model!r} is gated. Accept its terms at https://huggingface.co/{model}, then log in "
-            "with `hf auth login` or set HF_TOKEN."
-        ) from error
-    except errors.RevisionNotFoundError as error:
-        raise InputError(f"The model {model!r} has no branch, tag or commit {revision!r}.") from error
-    except Exception as error:  # the Hub client raises its HTTP library's errors as well as its own
-        raise InputError(
-            f"The model {model!r} is not a folder and could not be fetched from the Hugging Face Hub "
-            f"({type(error).__name__}). Give a Hub name such as google/bert_uncased_L-2_H-128_A-2, a folder "
-            "written by save_pretrained, or `demo`, which needs no download. A private model needs `hf auth login`."
-        ) from error
-    if revision is None:
-        say(f"Downloading {model} from the Hugging Face Hub")
-    return commit
-
-# %% ../../nbs/models/pretrained.ipynb #1aefd2a2
+# %% ../../nbs/models/pretrained.ipynb #55c7e58a
 def revision_of(model: str, revision: str | None = None) -> str:
     "The commit or digest that `model` stands for, at `revision` if one is named."
     if model == "demo":
         return "demo-1"
     if not (folder := Path(model).expanduser()).is_dir():
-        return _commit(model, revision)
+        return folder_of(model, revision).name
     if (folder / "state.json").is_file() and (folder / "model").is_dir():
         raise InputError(f"{model} holds the output of debias. The model itself is {folder / 'model'}.")
-    if not any((folder / name).is_file() for name in ("config.json", "head.json", "serving.json")):
+    if not any((folder / name).is_file() for name in (CONFIG, ADAPTER_CONFIG, "head.json", "serving.json")):
+        refuse_other_tools(model, folder)
         raise InputError(f"The folder {model!r} holds no model: it has no config.json.")
     inner = sorted(folder.glob("encoder/*")) if (folder / "head.json").is_file() else []
     files = [file for file in [*sorted(folder.iterdir()), *inner] if file.is_file() and file.suffix != ".md"]
-    found = digest([(file.name, file_digest(file)) for file in files])
+    parts = [(file.name, file_digest(file)) for file in files]
+    with loading(model):
+        base = base_of(model, None)
+    found = digest([*parts, ("base", revision_of(*base))] if base else parts)
     if revision not in (None, found):
         raise InputError(
             f"{model} is a folder whose digest is {found}, not {revision}. Leave out --revision."
         )
     return found
 
-# %% ../../nbs/models/pretrained.ipynb #dbccb5e2
+# %% ../../nbs/models/pretrained.ipynb #e1d650db
 def config_of(model: str, revision: str | None = None) -> dict[str, Any]:
-    "The model's `config.json`."
+    "The model's `config.json`, or that of an adapter's base."
     if model == "demo":
         return {"model_type": "bert", **DEMO_SIZES}
     with loading(model):
-        if not (path := Path(model).expanduser() / "config.json").parent.is_dir():
-            from huggingface_hub import hf_hub_download
-
-            path = Path(hf_hub_download(model, "config.json", revision=revision or revision_of(model)))
-        return json.loads(path.read_text(encoding="utf-8"))
+        return settings_in(folder_of(*(base_of(model, revision) or (model, revision))) / CONFIG)
 
 # %% ../../nbs/models/pretrained.ipynb #3efbf0af
 @contextmanager
@@ -107,18 +93,21 @@ def loading(model: object) -> Iterator[None]:
         cause = " ".join(str(error).strip().split("\n\n")[0].split())[:300] or type(error).__name__
         raise InputError(f"Could not load the model {str(model)!r}: {cause}") from error
 
-# %% ../../nbs/models/pretrained.ipynb #f70d0e1a
+# %% ../../nbs/models/pretrained.ipynb #85fc7c20
 def _cache_first(read: Callable[..., Any], model: str, revision: str | None) -> Any:
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+    folder = folder_of(model, revision)
     with loading(model), quietly():
-        if (folder := Path(model).expanduser()).is_dir():
+        if Path(model).expanduser().is_dir():
             return read(folder, trust_remote_code=False)
         with suppress(Exception):
-            return read(model, revision=revision, trust_remote_code=False, local_files_only=True)
-        return read(model, revision=revision, trust_remote_code=False)
+            return read(folder, trust_remote_code=False)
+        return read(model, revision=folder.name, trust_remote_code=False)
 
 
 @lru_cache(maxsize=4)
 def load_tokenizer(model: str, revision: str | None = None) -> Any:
+    "The model's tokenizer. An adapter that has none uses its base's."
     from transformers import AutoTokenizer
 
     def read(source: str | Path, **options: Any) -> Any:
@@ -129,45 +118,90 @@ def load_tokenizer(model: str, revision: str | None = None) -> Any:
             )
         return tokenizer
 
-    return _demo_tokenizer() if model == "demo" else _cache_first(read, model, revision)
+    if model == "demo":
+        return _demo_tokenizer()
+    with loading(model):
+        if (base := base_of(model, revision)) and not first_file(model, revision, "tokenizer_config.json"):
+            return load_tokenizer.__wrapped__(*base)
+        tokenizer = _cache_first(read, model, revision)
+        refuse_custom_code(model, folder_of(model, revision), classifier=False)
+    return tokenizer
 
-# %% ../../nbs/models/pretrained.ipynb #77e17ad6
-def _is_layer(network: Any, key: str) -> bool:
-    "Whether `network` has the weight `key`, but for its layer's number."
-    first = re.sub(r"\.\d+\.", ".0.", key, count=1)
-    return first != key and any(first.endswith(name) for name, _ in network.base_model.named_parameters())
+# %% ../../nbs/models/pretrained.ipynb #b7563313
+def _stored_weights(model: str, revision: str | None) -> dict[str, Any]:
+    from transformers.modeling_utils import load_state_dict
+
+    files = [first := first_file(model, revision, *WEIGHTS)]
+    if first and first.suffix == ".json":
+        shards = sorted(set(settings_in(first)["weight_map"].values()))
+        files = [first_file(model, revision, shard) for shard in shards]
+    return {name: weight for file in files if file for name, weight in load_state_dict(str(file)).items()}
 
 
-def load_network(model: str, revision: str | None = None, classifier: bool = False) -> Any:
-    "A fresh copy of the encoder, or of the whole `classifier`, in float32."
+def _read_network(model: str, revision: str | None, config: Any, classifier: bool) -> tuple[Any, Any]:
+    "The network without any adapter, and Transformers' account of its weights."
+    from transformers import MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING as CLASSIFIERS
     from transformers import AutoModel, AutoModelForSequenceClassification
 
+    asked = {
+        "config": config,
+        "dtype": "float32",
+        "output_loading_info": True,
+        "ignore_mismatched_sizes": True,
+    }
+    asked["use_kernels"] = False  # they are code, fetched from the Hub
+    if first_file(model, revision, *WEIGHTS) is None:
+        raise InputError(f"The model {model!r} has no {WEIGHTS[0]} or other weights for PyTorch. {OWN_CODE}")
+    if (folder_of(model, revision) / ADAPTER_CONFIG).is_file():
+        kind = (CLASSIFIERS if classifier else AutoModel._model_mapping)[type(config)]
+        return kind.from_pretrained(None, state_dict=_stored_weights(model, revision), **asked)
+    kind = AutoModelForSequenceClassification if classifier else AutoModel
+    return _cache_first(lambda at, **more: kind.from_pretrained(at, **asked, **more), model, revision)
+
+# %% ../../nbs/models/pretrained.ipynb #69692f16
+def _read_config(model: str, folders: list[Path], adapter: Adapter | None, classifier: bool) -> Any:
+    "The configuration in the first of `folders` that has one, once their files are found in order."
+    from transformers import AutoConfig
+
+    for folder in folders:
+        if classifier:
+            refuse_other_tools(model, folder)
+        refuse_custom_code(model, folder, classifier)
+        refuse_unread_files(model, folder, classifier)
+    home = next((folder for folder in folders if (folder / CONFIG).is_file()), None)
+    if home is None:
+        raise InputError(f"The model {model!r} has no config.json.")
+    config = AutoConfig.from_pretrained(home, trust_remote_code=False)
+    config.return_dict = True
+    if adapter and adapter.labels not in (None, config.num_labels):
+        config.num_labels, config.problem_type = adapter.labels, None
+    return config
+
+# %% ../../nbs/models/pretrained.ipynb #feaa4ba3
+def load_network(model: str, revision: str | None = None, classifier: bool = False) -> Any:
+    "A fresh copy of the encoder, or of the whole `classifier`, in float32 and with any adapter merged."
     if model == "demo":
         return _demo_network()
-    kind = AutoModelForSequenceClassification if classifier else AutoModel
-    asked = {"dtype": "float32", "output_loading_info": True, "ignore_mismatched_sizes": True}
-    asked["use_kernels"] = False  # they are code, fetched from the Hub
-    network, info = _cache_first(
-        lambda at, **more: kind.from_pretrained(at, **asked, **more), model, revision
-    )
-    for name, stored, wanted in sorted(info["mismatched_keys"]):
-        raise InputError(
-            f"The weights of {model!r} do not fit its config.json: {name} has the shape {tuple(stored)}, "
-            f"where the configuration asks for {tuple(wanted)}."
-        )
-    for name in sorted(key for key in info["unexpected_keys"] if classifier and _is_layer(network, key)):
-        raise InputError(
-            f"The weights of {model!r} do not fit its config.json, which has no place for {name}."
-        )
-    missing = sorted(key for key in info["missing_keys"] if classifier or "pooler" not in key)
-    if missing and classifier:
-        raise InputError(
-            f"The model {model!r} is not a trained classifier: it lacks {missing[0]}. Give a "
-            "sequence-classification model, or train one with `hatedebias run` and `hatedebias export`."
-        )
-    if missing:
-        raise InputError(f"The model {model!r} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    return network
+    with loading(model), quietly():
+        folder = folder_of(model, revision)
+        revision = folder.name  # the commit, if it is on the Hub
+        adapter = Adapter(model, revision) if (folder / ADAPTER_CONFIG).is_file() else None
+        base = base_of(model, revision) or (model, revision)
+        config = _read_config(model, [folder, folder_of(*base)], adapter, classifier)
+        with_head = classifier or bool(adapter and adapter.config.task_type == "SEQ_CLS")
+        network, info = _read_network(*base, config, with_head)
+        accounting.refuse_ignored_settings(model, network)
+        lacking = set(info["missing_keys"])
+        if adapter:
+            network, lacking = merged(network, adapter, lacking | {key[0] for key in info["mismatched_keys"]})
+    misshapen = [key for key in info["mismatched_keys"] if not adapter or key[0] in lacking]
+    accounting.refuse_misshapen(model, misshapen)
+    accounting.refuse_missing(model, lacking, classifier)
+    new_head = bool(adapter and adapter.labels)  # then the base's own head is of no account
+    accounting.refuse_unused(model, network.base_model, info["unexpected_keys"], classifier and not new_head)
+    if classifier and not new_head:
+        accounting.refuse_other_class(model, network)
+    return network.base_model if with_head and not classifier else network
 
 # %% ../../nbs/models/pretrained.ipynb #b5f08f62
 DEMO_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}

@@ -5,13 +5,16 @@
 # %% auto #0
 __all__ = ['HEAD_FORMAT', 'ACTIVATIONS', 'WholeModel', 'Scorer', 'torch_engine', 'with_own_head', 'load_scorer']
 
-# %% ../../nbs/models/scorer.ipynb #9bcc1221
+# %% ../../nbs/models/scorer.ipynb #dfeba4b1
 import json
+import math
+import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -68,7 +71,7 @@ def _taken_apart(network: Any) -> tuple[Any, nn.Module]:
         return network.bert, nn.Sequential(network.bert.pooler.dense, nn.Tanh(), network.dropout, head)
     return network.base_model, nn.Sequential(head.dropout, head.dense, nn.Tanh(), head.dropout, head.out_proj)
 
-# %% ../../nbs/models/scorer.ipynb #5e13655a
+# %% ../../nbs/models/scorer.ipynb #365443cb
 class Scorer(Classifier):
     "A trained classifier. `outputs` gives its own logits from `h`; `write` saves its weights in a folder."
 
@@ -110,10 +113,28 @@ class Scorer(Classifier):
             report((start + len(tokens)) / len(texts), "scoring")
         return np.concatenate(scores)
 
-    def save(self, folder: Path) -> None:
+    def flag_from(self, threshold: float) -> None:
+        "Move the scores, so that what scored `threshold` scores 0.5."
+        if self.verdict.kind == "regression":
+            offset = self.verdict.slope * (threshold - 0.5)
+        elif 0 < threshold < 1:
+            offset = math.log(threshold / (1 - threshold))
+        else:
+            raise InputError(f"threshold must be between 0 and 1 for this model, not {threshold:g}.")
+        if offset and self.bias is None:
+            raise InputError(
+                "This model's last layer has no bias, so it cannot hold a threshold. Leave out --threshold."
+            )
+        self.offset.fill_(offset)
+        self.verdict.has_threshold = True
+
+    def fold_threshold(self) -> None:
         if self.bias is not None:
             self.bias.data -= self.verdict.mask * self.offset / self.verdict.slope
             self.offset.zero_()
+
+    def save(self, folder: Path) -> None:
+        self.fold_threshold()
         tokenizer = deepcopy(self.encoder.tokenizer)
         tokenizer.model_max_length = self.encoder.spec.max_length
         with quietly():
@@ -125,14 +146,23 @@ class Scorer(Classifier):
         for tensor in [*self.parameters(), *self.buffers()]:
             tensor.data = tensor.data.clone()
 
-# %% ../../nbs/models/scorer.ipynb #7a617e2a
+# %% ../../nbs/models/scorer.ipynb #309a641f
+@cache
+def _first_process() -> int:
+    "The process that first loaded a model. Any that is forked from it keeps to one thread."
+    if hasattr(os, "register_at_fork"):  # Windows has no fork
+        os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
+    return os.getpid()
+
+
 def torch_engine(scorer: Scorer, threads: int | None = None) -> Engine:
-    lock, unknown = threading.Lock(), scorer.encoder.tokenizer.unk_token_id
-    scorer.release()
-    if threads:
+    locks, unknown = dict[int, threading.Lock](), scorer.encoder.tokenizer.unk_token_id
+    if _first_process() == os.getpid() and threads:
         torch.set_num_threads(threads)
+    scorer.release()
 
     def engine(texts: list[str]) -> tuple[np.ndarray, dict[str, int]]:
+        lock = locks.setdefault(os.getpid(), threading.Lock())
         with lock:
             tokens = scorer.tokenize(texts)
         with nullcontext() if scorer.encoder.is_fast else lock, torch.inference_mode():

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['Engine', 'SERVING_FORMAT', 'as_texts', 'describe', 'TextScorer', 'onnx_extra', 'equal_lengths', 'load']
 
-# %% ../../nbs/models/serving.ipynb #53040c63
+# %% ../../nbs/models/serving.ipynb #f0a25a6c
 import json
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -19,11 +19,11 @@ from typing import Any, Literal
 import numpy as np
 
 from ..data.columns import printable
-from .labels import positive_places
+from .labels import positive_places, refuse_unknown_scale
 from .pretrained import loading, revision_of, unreadable, within_limit
 from ..support.console import Progress, silent
 from ..support.errors import InputError
-from ..support.options import Count, checked
+from ..support.options import Count, Share, checked, coerce
 
 # %% ../../nbs/models/serving.ipynb #edb4ccfb
 def as_texts(texts: Any) -> list[str]:
@@ -52,7 +52,7 @@ def describe(name: str, revision: str, positive: list[str]) -> str:
     "The line that every command prints about its model."
     return f"Model {name}, revision {revision}. Abuse is the model's label {printable(', '.join(positive), 200)}."
 
-# %% ../../nbs/models/serving.ipynb #ecbadc74
+# %% ../../nbs/models/serving.ipynb #daaab906
 @dataclass(frozen=True, eq=False)
 class TextScorer:
     """A classifier in memory, as `load` returns it. Several threads may call it at once.
@@ -64,6 +64,7 @@ class TextScorer:
         positive: Those of them that are taken for abuse.
         max_length: The tokens read of each text. A longer one is scored on its beginning.
         threshold: The score from which a text is flagged.
+        ratings: Whether its scores are a regression head's ratings, and not probabilities.
     """
 
     name: str
@@ -73,11 +74,13 @@ class TextScorer:
     max_length: int
     threshold: float
     _engine: Engine = field(repr=False)
+    ratings: bool = False
+    _has_threshold: bool = field(default=True, repr=False)
     _seen: Counter[str] = field(default_factory=Counter, repr=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def score(self, texts: Iterable[str] | str, report: Progress = silent) -> np.ndarray:
-        "Each text's probability of abuse. `report` is called with the share that is done."
+        "Each text's probability of abuse, or its rating. `report` is called with the share that is done."
         texts, scores = as_texts(texts), [np.empty(0, np.float32)]
         for start in range(0, len(texts), 2048):
             score, counts = self._engine(texts[start : start + 2048])
@@ -91,7 +94,13 @@ class TextScorer:
 
     def flag(self, texts: Iterable[str] | str) -> np.ndarray:
         "Whether each text's score reaches the threshold."
-        return self.score(texts) >= self.threshold
+        return self.decide(self.score(texts))
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        "Whether each of `scores` reaches the threshold. Ratings need one to have been given."
+        if not self._has_threshold:
+            refuse_unknown_scale(self.name, scores)
+        return scores >= self.threshold
 
     @property
     def truncated(self) -> float:
@@ -147,7 +156,7 @@ def _runner(path: Path, int8: bool, threads: int) -> Callable[[list[np.ndarray]]
 
     return scores
 
-# %% ../../nbs/models/serving.ipynb #c30c4204
+# %% ../../nbs/models/serving.ipynb #98729d2f
 def _onnx_engine(folder: Path, about: dict[str, Any], length: int, threads: int | None) -> Engine:
     from joblib import cpu_count  # it knows a container's quota
     from tokenizers import Tokenizer
@@ -156,6 +165,9 @@ def _onnx_engine(folder: Path, about: dict[str, Any], length: int, threads: int 
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
     tokenizer.enable_truncation(length, direction=(tokenizer.truncation or {}).get("direction", "right"))
     tokenizer.no_padding()
+    tokenizer.encode_special_tokens = about.get(
+        "split_special_tokens", False
+    )  # tokenizer.json cannot hold it
 
     def engine(texts: list[str]) -> tuple[np.ndarray, dict[str, int]]:
         encoded = tokenizer.encode_batch_fast(texts)
@@ -172,7 +184,7 @@ def _onnx_engine(folder: Path, about: dict[str, Any], length: int, threads: int 
 
     return engine
 
-# %% ../../nbs/models/serving.ipynb #c3c2d529
+# %% ../../nbs/models/serving.ipynb #aaa2ec54
 def _load_onnx(
     model: str, positive: Any, revision: str | None, length: int | None, threads: int | None
 ) -> TextScorer:
@@ -190,16 +202,24 @@ def _load_onnx(
             )
         length = within_limit(length, about["max_length"], model)
         facts = (about["labels"], about["positive"], length, about["threshold"])
-        return TextScorer(
-            model, revision_of(model, revision), *facts, _onnx_engine(folder, about, length, threads)
-        )
+        engine = _onnx_engine(folder, about, length, threads)
+        scale = (about.get("ratings", False), about.get("has_threshold", True))
+        return TextScorer(model, revision_of(model, revision), *facts, engine, *scale)
 
-# %% ../../nbs/models/serving.ipynb #f71cfc8f
+# %% ../../nbs/models/serving.ipynb #aefef46c
+def _with_threshold(scorer: TextScorer, threshold: float | None) -> TextScorer:
+    if threshold is None:
+        return scorer
+    threshold = coerce("threshold", threshold, float if scorer.ratings else Share)
+    return replace(scorer, threshold=threshold, _has_threshold=True)
+
+# %% ../../nbs/models/serving.ipynb #28cff047
 @checked
 def load(
     model: str | Path,
     model_positive: str | Sequence[str | int] | None = None,
     *,
+    threshold: float | None = None,
     revision: str | None = None,
     max_length: Count | None = None,
     device: str = "auto",
@@ -209,13 +229,15 @@ def load(
     """Load a classifier once, to score texts as they come.
 
     Args:
-        model: A sequence classifier's name on the Hugging Face Hub, its folder, or an ONNX export.
+        model: A sequence classifier's name on the Hugging Face Hub, its folder, a LoRA adapter, or an ONNX export.
         model_positive: The model's labels that mean abuse, by name or number. By default their names decide.
+        threshold: The score from which `flag` flags. By default 0.5. A model that gives ratings needs one.
         revision: A branch, tag or commit on the Hub. By default the cached one, or else `main`.
         max_length: The tokens read of each text. By default the model's limit.
         device: auto, cpu, cuda, cuda:N or mps. An ONNX export runs on the CPU.
         precision: bfloat16 is faster on hardware that has it, and moves scores by about 0.01.
-        threads: The CPU threads for one call. By default every core. With torch this sets it for the process.
+        threads: The CPU threads for one call. By default every core. With torch this sets it for the process,
+            and a process that is forked afterwards uses one.
 
     Returns:
         A scorer with `score(texts)`, the probabilities of abuse as a NumPy array, and `flag(texts)`, the
@@ -231,11 +253,13 @@ def load(
             raise InputError(
                 f"{model} is an ONNX export. It runs on the CPU, in the precision that it was given."
             )
-        return _load_onnx(model, model_positive, revision, max_length, threads)
+        return _with_threshold(_load_onnx(model, model_positive, revision, max_length, threads), threshold)
     from hatedebias.models.scorer import load_scorer, torch_engine
 
     scorer = load_scorer(
         model, model_positive, device, max_length, revision=revision, precision=precision, trains=False
     )
     facts = (scorer.verdict.labels, scorer.verdict.positive, scorer.encoder.spec.max_length, 0.5)
-    return TextScorer(model, scorer.revision, *facts, torch_engine(scorer, threads))
+    scale = (scorer.verdict.kind == "regression", scorer.verdict.has_threshold)
+    loaded = TextScorer(model, scorer.revision, *facts, torch_engine(scorer, threads), *scale)
+    return _with_threshold(loaded, threshold)

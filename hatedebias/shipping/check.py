@@ -18,7 +18,7 @@ from ..data.options import TableOptions
 from ..data.tables import source_name
 from ..support.errors import InputError
 
-# %% ../../nbs/shipping/check.ipynb #c39313d1
+# %% ../../nbs/shipping/check.ipynb #96fd9e9c
 def read_check(data: Any, options: TableOptions, needs_labels: bool) -> pd.DataFrame:
     "The `text` of the posts to check on, and their `label` if there is one."
     reading = {name: getattr(options, name) for name in ("positive", "label_cut", "encoding")}
@@ -47,7 +47,7 @@ def compare_scores(posts: pd.DataFrame, source: np.ndarray, export: np.ndarray) 
     if "label" not in posts:
         return found
     table = posts.assign(score=export.astype(float), source=source.astype(float))
-    figures = audit(table, text="text", score="score", against="source", quiet=True).metrics
+    figures = audit(table, text="text", score="score", against="source", threshold=0.5, quiet=True).metrics
     return found | {"passed": figures["check"]["passed"], "reasons": _reasons_to_ship(figures)}
 
 # %% ../../nbs/shipping/check.ipynb #8cc1d37e

@@ -22,7 +22,7 @@ from .onnx_graph import onnx_graph
 from ..support.errors import InputError
 from ..support.files import write_json
 
-# %% ../../nbs/shipping/onnx_folder.ipynb #a695258a
+# %% ../../nbs/shipping/onnx_folder.ipynb #0c106c62
 def _write_tokenizer(scorer: Scorer, folder: Path, int8: bool) -> None:
     source, length = scorer.encoder.tokenizer, scorer.encoder.spec.max_length
     if not source.is_fast:
@@ -40,6 +40,8 @@ def _write_tokenizer(scorer: Scorer, folder: Path, int8: bool) -> None:
     about: dict[str, Any] = {"format": SERVING_FORMAT, "threshold": 0.5, "max_length": length, "int8": int8}
     about |= {"labels": scorer.verdict.labels, "positive": scorer.verdict.positive}
     about |= {"unknown": source.unk_token_id, "empty": scorer.tokenize([""]).flat().tolist()}
+    about |= {"ratings": scorer.verdict.kind == "regression", "has_threshold": scorer.verdict.has_threshold}
+    about |= {"split_special_tokens": source.split_special_tokens}
     write_json(folder / "serving.json", about)
 
 # %% ../../nbs/shipping/onnx_folder.ipynb #e573634c
@@ -50,10 +52,17 @@ def _write_graph(model: Any, folder: Path) -> None:
         model, folder / "model.onnx", external_data="model.onnx.data" if size > 2e9 else None
     )
 
-# %% ../../nbs/shipping/onnx_folder.ipynb #eddf7dc6
+# %% ../../nbs/shipping/onnx_folder.ipynb #2c60e524
 def write_onnx(scorer: Scorer, folder: Path, int8: bool) -> float:
     "Write `scorer` to `folder`. Returns the most that a probe's score differs between a batch and alone."
     probes = [*demo_posts(24).text, "", "Ünïcode, 文字 and 🙂", "a long post " * 100]
+    tokenizer = scorer.encoder.tokenizer
+    special = [
+        t
+        for t in tokenizer.all_special_tokens
+        if tokenizer.convert_tokens_to_ids(t) not in scorer.encoder.unembedded
+    ]
+    probes += [f"a {token} plan" for token in special[:8]] + ["  A Lovely\tPLAN\n@you https://example.org/a "]
     _write_tokenizer(scorer, folder, int8)
     _write_graph(model := onnx_graph(scorer), folder)
     kind = scorer.encoder.network.config.model_type

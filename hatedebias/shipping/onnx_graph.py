@@ -153,13 +153,13 @@ def _traced(scorer: Scorer) -> Any:
         logging.disable(logging.NOTSET)
     return program.model
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #8cfb6b12
+# %% ../../nbs/shipping/onnx_graph.ipynb #c2b5566b
 def _score(g: Nodes, logits: Any, verdict: Verdict) -> Any:
     positive = np.flatnonzero(verdict.mask)
     if verdict.kind == "softmax":
         return g("ReduceSum", g("Gather", g("Softmax", logits), positive, axis=1), [1], keepdims=0)
     most = g("ReduceMax", g("Gather", logits, positive, axis=1), [1], keepdims=0)
-    return g("Sigmoid", most) if verdict.kind == "sigmoid" else g("Clip", most, 0.0, 1.0)
+    return g("Sigmoid", most) if verdict.kind == "sigmoid" else most
 
 # %% ../../nbs/shipping/onnx_graph.ipynb #ac1a7c08
 @torch.no_grad()

@@ -51,7 +51,7 @@ def find_run(run: Run | str | Path) -> Run | None:
         )
     raise unknown("run", str(run), [found.folder.name for found in runs[-10:]])
 
-# %% ../../nbs/shipping/run_model.ipynb #a8d7818a
+# %% ../../nbs/shipping/run_model.ipynb #510332b5
 def _final_model(run: Run, device: str, plugins: Any, options: dict[str, Any]) -> Classifier:
     s, revision, name = run.config["settings"], run.config["revision"], run.config["parts"][0]
     if revision == "none":
@@ -62,6 +62,11 @@ def _final_model(run: Run, device: str, plugins: Any, options: dict[str, Any]) -
         raise InputError(f"The run used the strategy {name!r}. Name the file that defines it with --plugins.")
     if Path(s["model"]).expanduser().is_dir() and revision_of(s["model"]) != revision:
         raise InputError(f"The encoder in {s['model']} has changed since the run. Restore it, or run again.")
+    if changed := [stage["changed_layer"] for stage in run.records() if "changed_layer" in stage]:
+        raise InputError(
+            f"A method of this run changed what {changed[0]} computes, and an export holds only stock layers. "
+            "It would not give the run's scores."
+        )
     state = final_weights(run, device, plugins, **options)
     strategy = kind(**{setting: s[setting] for setting in kind.settings() if setting in s})
     assert isinstance(strategy, Strategy)
