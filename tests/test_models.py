@@ -172,12 +172,15 @@ def test_a_damaged_model_gets_one_line(damage, cause):
 
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
-    """A Hub on this machine, with one model whose `main` can move, and one that is gated."""
+    """A Hub on this machine, with one model whose `main` can move, and one that is gated. `status` breaks it."""
     state = {"main": "a" * 40, "asked": []}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             state["asked"].append(self.path)
+            if "status" in state:
+                self.send_error(state["status"])
+                return
             *_, revision, name = self.path.split("?")[0].split("/")
             commit = state.get(revision, revision)
             file = tmp_path / commit / name
@@ -209,6 +212,7 @@ def hub(tmp_path, monkeypatch):
         for name, value in (settings | {"HF_HUB_DISABLE_IMPLICIT_TOKEN": True}).items():
             monkeypatch.setattr(f"huggingface_hub.constants.{name}", value)
         monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", address)
+        monkeypatch.setattr("transformers.utils.hub._hf_api", None)  # it would keep an earlier address
         yield state
         server.shutdown()
 

@@ -99,10 +99,12 @@ def as_posts(given: SimpleNamespace, rows: Labelled) -> Posts:
     )
     return Posts(rows.table.index.to_numpy(), rows.label, texts, groups, authors)
 
-# %% ../../nbs/auditing/arguments.ipynb #d18032b7
+# %% ../../nbs/auditing/arguments.ipynb #2b93cdd4
 def model_threshold(value: Any, scorer: TextScorer) -> float | None:
-    "A stored model gives probabilities; a function may score on any scale."
-    cut: float | None = coerce("threshold", value, (Share if scorer.max_length else float) | None)
+    "A stored model gives probabilities or ratings; a function may score on any scale."
+    cut: float | None = coerce(
+        "threshold", value, (Share if scorer.max_length and not scorer.ratings else float) | None
+    )
     return cut
 
 

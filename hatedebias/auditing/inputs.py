@@ -70,7 +70,7 @@ class Decisions:
             self, flagged=self.flagged[kept], score=None if self.score is None else self.score[kept]
         )
 
-# %% ../../nbs/auditing/inputs.ipynb #10fbf478
+# %% ../../nbs/auditing/inputs.ipynb #74ab2c60
 def _cut(
     score: np.ndarray, threshold: float | None, source: str, default: float = 0.5
 ) -> tuple[np.ndarray, float]:
@@ -98,6 +98,9 @@ def run_model(
         score = scorer.score(texts, lambda done, what: report(done, title)).astype(float)
     if not scorer.max_length:  # a function, which may return a code where a call failed
         score[off_scale(score, threshold)] = np.nan
+    if scorer.ratings and threshold is None:
+        scorer.decide(score)  # refuses a scale on which its threshold means nothing
+        threshold = scorer.threshold
     flagged, cut = _cut(score, threshold, f"The output of {scorer.name}", scorer.threshold)
     cut_off = f"{scorer.truncated:.1%} of texts are longer than {scorer.name} reads, and were cut off."
     about = model_record(scorer) | {"truncated": scorer.truncated}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['base_of', 'Adapter', 'merged']
 
-# %% ../../nbs/models/adapters.ipynb #abb726e2
+# %% ../../nbs/models/adapters.ipynb #09ba8665
 import warnings
 from dataclasses import fields
 from importlib.util import find_spec
@@ -15,6 +15,7 @@ from typing import Any
 from hatedebias.models.model_files import (
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
+    CONFIG,
     OWN_CODE,
     WEIGHTS,
     first_file,
@@ -23,11 +24,16 @@ from hatedebias.models.model_files import (
 )
 from ..support.errors import InputError
 
-# %% ../../nbs/models/adapters.ipynb #bbc2b366
+# %% ../../nbs/models/adapters.ipynb #be6966ca
 def base_of(model: str, revision: str | None) -> tuple[str, str | None] | None:
     "The name and revision of the base that an adapter lacks. None for a model that holds its own weights."
     folder = folder_of(model, revision)
-    if not (folder / ADAPTER_CONFIG).is_file() or first_file(model, revision, *WEIGHTS):
+    if not (folder / ADAPTER_CONFIG).is_file():
+        return None
+    may_be_whole = (folder / CONFIG).is_file() or Path(
+        model
+    ).expanduser().is_dir()  # else spare the Hub a request
+    if may_be_whole and first_file(model, revision, *WEIGHTS):
         return None
     settings = settings_in(folder / ADAPTER_CONFIG)
     name = settings.get("base_model_name_or_path") or ""

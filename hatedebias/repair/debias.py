@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['debias']
 
-# %% ../../nbs/repair/debias.ipynb #dd9453d1
-import math
+# %% ../../nbs/repair/debias.ipynb #4dfddc83
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,6 +19,7 @@ from ..data.columns import name_key, printable
 from ..data.labels import read_labelled
 from ..evaluation.slices import Slice
 from ..experiments.registry import load_methods, settings_of
+from ..models.labels import refuse_unknown_scale
 from ..models.pretrained import unreadable
 from ..models.scorer import Scorer, load_scorer
 from .case import Case, Request, build_case, check_rows, new_rows, request
@@ -33,10 +33,10 @@ from .training import Recipe, layers_to_train, margins, within
 from ..shipping.card import model_name
 from ..support.console import Progress, progress_bar, say
 from ..support.errors import InputError
-from ..support.options import Count, Positive, Range, Share, Weight, as_list, checked
+from ..support.options import Count, Positive, Share, Weight, as_list, checked
 from ..support.writer import publish
 
-# %% ../../nbs/repair/debias.ipynb #116b9da1
+# %% ../../nbs/repair/debias.ipynb #08aec90f
 # fmt: off
 @checked
 def debias(
@@ -44,7 +44,7 @@ def debias(
     slices: Any = None, attribute: Any = None, lexicon: Any = None,
     text: str = "text", label: str = "label", author: str | None = None, positive: Any = None,
     label_cut: Positive | None = None, unknown: Any = None, encoding: str | None = None,
-    threshold: Annotated[float, Range(0.000001, 0.999999)] | None = None, model_positive: Any = None,
+    threshold: float | None = None, model_positive: Any = None,
     revision: str | None = None, max_length: Count | None = None, device: str = "auto",
     method: str = "auto", plugins: Any = None, max_gap: Weight | None = None, tolerance: Share = 0.03,
     forget: bool = False, overwrite: bool = False, show_words: bool = False, quiet: bool = False,
@@ -100,7 +100,7 @@ def debias(
     return _debias(SimpleNamespace(**locals()))
 # fmt: on
 
-# %% ../../nbs/repair/debias.ipynb #a0bc17c2
+# %% ../../nbs/repair/debias.ipynb #046f7ade
 def _check(o: SimpleNamespace) -> None:
     if o.max_gap is not None and o.max_gap > 1:
         say(
@@ -123,13 +123,8 @@ def _check(o: SimpleNamespace) -> None:
 
 def _open(o: SimpleNamespace, layers: int | None = None) -> Scorer:
     scorer = load_scorer(o.model, o.model_positive, o.device, o.max_length, layers, revision=o.revision)
-    if (cut := o.threshold or 0.5) != 0.5:
-        if scorer.bias is None:
-            raise InputError(
-                "This model's last layer has no bias, so it cannot hold a threshold. Leave out --threshold."
-            )
-        linear = scorer.verdict.kind == "regression"
-        scorer.offset.fill_(scorer.verdict.slope * (cut - 0.5) if linear else math.log(cut / (1 - cut)))
+    if o.threshold is not None:
+        scorer.flag_from(o.threshold)
     return scorer
 
 # %% ../../nbs/repair/debias.ipynb #c444e230
@@ -167,7 +162,7 @@ def _prepare(o: SimpleNamespace, scorer: Scorer, rows: pd.DataFrame) -> Scorer:
         say(_plan(scorer, rows, o.method))
     return scorer
 
-# %% ../../nbs/repair/debias.ipynb #1d36ae2d
+# %% ../../nbs/repair/debias.ipynb #4b9e9322
 def _repair(
     o: SimpleNamespace, scorer: Scorer, case: Case, report: Progress
 ) -> tuple[dict[str, Candidate], str]:
@@ -190,14 +185,19 @@ def _training(
         "rows": int((case.part == "train").sum()),
         "unused": unused,
     }
-    return recipe | done | sizes | {"threshold": o.threshold or 0.5, "offset": candidates[chosen].offset}
+    return (
+        recipe
+        | done
+        | sizes
+        | {"threshold": 0.5 if o.threshold is None else o.threshold, "offset": candidates[chosen].offset}
+    )
 
 
 def _attributes(asked: Request, memory: Memory) -> Sequence[str]:
     new = [*asked.attributes, *filter(None, [asked.in_text])]
     return [*(name for name in memory.gaps if name not in new), *new]
 
-# %% ../../nbs/repair/debias.ipynb #7458b6e6
+# %% ../../nbs/repair/debias.ipynb #491a30b7
 def _read(o: SimpleNamespace, asked: Request) -> tuple[pd.DataFrame, dict[str, int]]:
     for warning in asked.choice.warnings:
         say(f"Warning: {warning}")
@@ -224,6 +224,8 @@ def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series
     margin = pd.Series(margins(scorer, list(texts), within(report, 0, 0.05, "auditing")), texts)
     if not np.isfinite(margin).all():
         raise InputError("The model gives scores that are not numbers, so its weights are broken.")
+    if not scorer.verdict.has_threshold:
+        refuse_unknown_scale("The model", margin.to_numpy() / scorer.verdict.slope + 0.5)
     return margin
 
 # %% ../../nbs/repair/debias.ipynb #54e91942

@@ -45,7 +45,7 @@ IN_HATEDEBIAS = [
     Code("hatedebias predict posts.csv --model THIS_FOLDER --text text --out scored.csv", "sh"),
 ]
 
-# %% ../../nbs/shipping/card.ipynb #a7b26335
+# %% ../../nbs/shipping/card.ipynb #1f5018cc
 ONNX_SNIPPET = """import onnxruntime
 from tokenizers import Tokenizer
 
@@ -67,13 +67,17 @@ def _in_onnx(scorer: Scorer) -> list[Any]:
     empty = (
         "" if scorer.encoder.tokenizer("")["input_ids"] else f" or {scorer.tokenize(['']).flat().tolist()}"
     )
+    code = ONNX_SNIPPET.replace(" or EMPTY", empty)
+    if scorer.encoder.tokenizer.split_special_tokens:
+        code = code.replace("\nsession =", "\ntokenizer.encode_special_tokens = True\nsession =")
+    meaning = "a rating" if scorer.verdict.kind == "regression" else "the probability"
     return [
-        "It needs only onnxruntime and tokenizers. The score is the probability of abuse, and a post is flagged "
+        f"It needs only onnxruntime and tokenizers. The score is {meaning} of abuse, and a post is flagged "
         "from 0.5 up. hatedebias.load does the same, and is quicker in bulk.",
-        Code(ONNX_SNIPPET.replace(" or EMPTY", empty), "python"),
+        Code(code, "python"),
     ]
 
-# %% ../../nbs/shipping/card.ipynb #8c34d995
+# %% ../../nbs/shipping/card.ipynb #67c555da
 LIMITS = [
     "The figures hold for posts like the measured ones, and only for the attributes and groups listed. Labels "
     "and groups were taken as given: bias in the labels is not measured.",
@@ -92,6 +96,11 @@ def write_card(
         library, usage = "transformers", _in_transformers(scorer.verdict)
     else:
         library, usage = "hatedebias", IN_HATEDEBIAS
+    if not scorer.verdict.has_threshold:
+        usage = [
+            *usage,
+            "This model gives ratings. Unless they run from 0 to 1, put your own threshold for 0.5.",
+        ]
     cut = f"Only the first {scorer.encoder.spec.max_length} tokens of a post are read."
     card = Document(
         "Abuse classifier",

@@ -28,18 +28,28 @@ from ..support.files import write_json
 from ..support.options import checked, settle
 from ..support.writer import publish_new
 
-# %% ../../nbs/shipping/export.ipynb #920cccdc
+# %% ../../nbs/shipping/export.ipynb #8b1b111e
 def _write(
-    source: str, draft: Path, positive: Any, revision: str | None, form: dict[str, Any]
+    source: str,
+    draft: Path,
+    positive: Any,
+    revision: str | None,
+    form: dict[str, Any],
+    threshold: float | None,
 ) -> tuple[Scorer, Any]:
     "The source's scorer, and how far an ONNX score moves with its batch."
     scorer = load_scorer(source, positive, "cpu", revision=revision, trains=form["format"] != "onnx")
     scorer.release()
+    told: dict[str, Any] = {} if positive is None else {"positive": scorer.verdict.positive}
+    if threshold is not None:
+        scorer.flag_from(threshold)
+        scorer.fold_threshold()
+        told["threshold"] = threshold
     if form["format"] == "onnx":
         return scorer, write_onnx(scorer, draft, form["int8"])
-    if positive is not None:
+    if told:
         config = scorer.encoder.network.config
-        config.hatedebias = getattr(config, "hatedebias", {}) | {"positive": scorer.verdict.positive}
+        config.hatedebias = getattr(config, "hatedebias", {}) | told
     scorer.save(draft)
     return scorer, None
 
@@ -47,9 +57,9 @@ def _write(
 def _check(posts: pd.DataFrame, source: Scorer, draft: Path, quiet: bool) -> dict[str, Any]:
     with progress_bar(quiet) as report:
         before = source.score(as_texts(posts["text"]), lambda done, _: report(0.7 * done, "Checking"))
-        after = load(draft, device="cpu").score(
-            posts["text"], lambda done, _: report(0.7 + 0.3 * done, "Checking")
-        )
+        exported = load(draft, device="cpu")
+        exported.decide(before)  # ratings cannot be compared without a threshold
+        after = exported.score(posts["text"], lambda done, _: report(0.7 + 0.3 * done, "Checking"))
     return compare_scores(posts, before, after)
 
 # %% ../../nbs/shipping/export.ipynb #22ef01ea
@@ -102,7 +112,7 @@ def _refuse_conflicts(
     if strangers := [name for name in options if name not in known and name not in own]:
         raise unknown("setting", strangers[0], known)
 
-# %% ../../nbs/shipping/export.ipynb #5cdb60d4
+# %% ../../nbs/shipping/export.ipynb #47e60f2a
 @checked
 def export(
     run: Run | str | Path,
@@ -111,6 +121,7 @@ def export(
     format: Literal["transformers", "onnx"] = "transformers",
     int8: bool = False,
     check: Any = None,
+    threshold: float | None = None,
     model_positive: Any = None,
     revision: str | None = None,
     device: str = "auto",
@@ -122,11 +133,14 @@ def export(
 
     Args:
         run: A stored run (its folder, or that folder's name), a classifier's folder, or its name on the Hub.
+            An adapter is merged into its base.
         out: A new or empty folder for the model.
         format: `onnx` runs with only onnxruntime and tokenizers, and needs the `onnx` extra.
         int8: Round an ONNX model to 8-bit integers, which is smaller and faster.
         check: A file of posts on which to compare the export with its source. With labels, the check fails if the
             export is worse beyond chance, as a whole or in any slice.
+        threshold: The score or rating from which the source flags. It goes into the weights, so that the export flags
+            from 0.5.
         model_positive: The model's labels that mean abuse, by name or number. Without it, their names decide.
         revision: A branch, tag or commit on the Hub. Without it, the cached one, or else `main`.
         device: Where to retrain a run whose weights were dropped: auto, cpu, cuda, cuda:N or mps.
@@ -152,7 +166,7 @@ def export(
             save_run(
                 stored, Path(source), device, plugins, options if check is None or "data" in options else {}
             )
-        scorer, by_batch = _write(source, draft, model_positive, revision, form)
+        scorer, by_batch = _write(source, draft, model_positive, revision, form, threshold)
         shutil.rmtree(draft / ".run", ignore_errors=True)
         name = stored.folder.name if stored else model_name(source)
         if not (quiet or stored):

@@ -25,7 +25,7 @@ from ..support.errors import InputError
 from ..support.options import Count, checked
 from ..support.writer import publish_file
 
-# %% ../../nbs/shipping/predict.ipynb #f788e813
+# %% ../../nbs/shipping/predict.ipynb #a775038e
 def _scored(
     chunks: Iterable[pd.DataFrame],
     scorer: TextScorer,
@@ -38,13 +38,13 @@ def _scored(
     with tqdm(unit=" rows", disable=quiet, delay=5, mininterval=5) as bar:
         for chunk in chunks:
             score = scorer.score(map(cell_text, cell_values(column(chunk, text))))
-            flagged = (score >= scorer.threshold).astype(np.int64)
+            flagged = scorer.decide(score).astype(np.int64)
             counts.update(rows=counts["rows"] + len(chunk), flagged=counts["flagged"] + int(flagged.sum()))
             bar.update(len(chunk))
             short = score.astype(str).astype(float)  # float32's own digits, and no more
             yield chunk.assign(**dict(zip(added, (short, flagged))))
 
-# %% ../../nbs/shipping/predict.ipynb #cb82119f
+# %% ../../nbs/shipping/predict.ipynb #7362d560
 @checked
 def predict(
     data: Any,
@@ -52,6 +52,7 @@ def predict(
     out: str | Path,
     *,
     text: str = "text",
+    threshold: float | None = None,
     model_positive: Any = None,
     revision: str | None = None,
     prefix: str = "",
@@ -69,6 +70,7 @@ def predict(
         model: A classifier's folder, its name on the Hub, or an ONNX export.
         out: A .csv, .tsv, .xlsx, .jsonl or .parquet file for the rows, with `score` and `prediction` added.
         text: The column of posts.
+        threshold: Flag from this score up. Without it, 0.5. A model that gives ratings needs one.
         model_positive: The model's labels that mean abuse, by name or number. Without it, their names decide.
         revision: A branch, tag or commit on the Hub. Without it, the cached one, or else `main`.
         prefix: Put before the names of the two new columns.
@@ -104,6 +106,7 @@ def predict(
         scorer = load(
             model,
             model_positive,
+            threshold=threshold,
             revision=revision,
             max_length=max_length,
             device=device,

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Optimiser', 'step_losses', 'begin_stage', 'optimising', 'train_stage', 'train_copy']
 
-# %% ../../nbs/training/loop.ipynb #bc99086c
+# %% ../../nbs/training/loop.ipynb #bb219868
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -21,6 +21,7 @@ from ..models.classifier import Classifier, Output
 from ..models.devices import explain_memory, repeatably, reseed, reusing_memory
 from ..models.encoder import active_rows
 from ..models.fast import ActiveRows
+from ..models.stock import changed_layer
 from ..support.console import Progress, silent
 from ..support.errors import InputError, RunError
 from .method import Method, Strategy, leader, warn_of_idle_hooks
@@ -146,7 +147,7 @@ def optimising(model: Classifier, methods: Sequence[Method], schedule: Schedule)
         yield Optimiser(everything, schedule, rows)
     everything.eval()
 
-# %% ../../nbs/training/loop.ipynb #7614ba51
+# %% ../../nbs/training/loop.ipynb #54e45ca4
 @explain_memory()
 def train_stage(
     model: Classifier, strategy: Strategy, others: Sequence[Method], stage: Stage, report: Progress = silent
@@ -172,6 +173,8 @@ def train_stage(
                     break
     for method in methods:
         method.end(model, stage)
+    if changed := changed_layer(model.encoder.network):  # `export` must not pass it off as a stock model
+        stage.notes["changed_layer"] = changed
     stage.notes.update(rows=len(rows), steps=len(history), truncated=float(rows.tokens.truncated.mean()))
     return pd.DataFrame(history)
 
