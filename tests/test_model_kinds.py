@@ -91,13 +91,15 @@ def test_an_adapter_is_repaired_and_serves_as_an_encoder(small):
     )
 
 
-def test_an_adapter_on_the_hub(hub):  # noqa: F811
+@pytest.mark.parametrize("mirror", [False, True])
+def test_an_adapter_on_the_hub(hub, mirror):  # noqa: F811
+    hub["mirror"] = mirror
     expected = adapt(make("b" * 40), "a" * 40)[:, 0]
     edit(f"{'a' * 40}/adapter_config.json", base_model_name_or_path="team/base", revision="b" * 40)
     for _ in range(2):
         hub["asked"].clear()
         np.testing.assert_allclose(load("team/adapter").score(TEXTS), expected, atol=1e-4)
-    assert not hub["asked"]
+    assert mirror or not hub["asked"]
 
 
 def test_adapters_that_cannot_be_scored_rightly(monkeypatch):
@@ -220,12 +222,14 @@ def test_onnx_keeps_a_tokenizer_that_splits_special_tokens():
 @pytest.mark.parametrize("format", ["transformers", "onnx"])
 def test_a_forked_process_scores(format):
     threads, texts = torch.get_num_threads(), TEXTS * 20
-    scorer = load(export(make("model"), "served", format=format, quiet=True), device="cpu", threads=2)
+    scorers = [load(export(make("model"), "served", format=format, quiet=True), device="cpu", threads=2)]
+
+    def score_and_close():
+        np.testing.assert_allclose(scorers.pop().score(texts), expected, atol=1e-5)
+
     try:
-        expected = scorer.score(texts)
-        child = multiprocessing.get_context("fork").Process(
-            target=lambda: np.testing.assert_allclose(scorer.score(texts), expected, atol=1e-5)
-        )
+        expected = scorers[0].score(texts)
+        child = multiprocessing.get_context("fork").Process(target=score_and_close)
         child.start(), child.join(30), child.kill()
         assert child.exitcode == 0
     finally:

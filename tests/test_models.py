@@ -196,6 +196,7 @@ def hub(tmp_path, monkeypatch):
             )
             body = b"" if error else file.read_bytes()
             self.send_response(403 if error == "GatedRepo" else 404 if error else 200)
+            error = None if state.get("mirror") else error  # a mirror gives the status alone
             headers = {"X-Repo-Commit": commit, "ETag": sha256(body).hexdigest(), "Content-Length": len(body)}
             for key, value in (headers | ({"X-Error-Code": error} if error else {})).items():
                 self.send_header(key, value)

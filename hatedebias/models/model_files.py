@@ -7,17 +7,17 @@ __all__ = ['CONFIG', 'ADAPTER_CONFIG', 'SETFIT_HEAD', 'OWN_CODE', 'WEIGHTS', 'AD
            'ACCOUNTED_FOR', 'folder_of', 'first_file', 'settings_in', 'refuse_other_tools', 'refuse_unread_files',
            'refuse_custom_code']
 
-# %% ../../nbs/models/model_files.ipynb #ba13cce8
+# %% ../../nbs/models/model_files.ipynb #14f23d1c
 import json
 import re
-from contextlib import suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from ..support.console import say
 from ..support.errors import InputError
 
-# %% ../../nbs/models/model_files.ipynb #a7cffaf6
+# %% ../../nbs/models/model_files.ipynb #d3f8a40e
 CONFIG, ADAPTER_CONFIG, SETFIT_HEAD = "config.json", "adapter_config.json", "model_head.pkl"
 
 
@@ -30,18 +30,29 @@ def _cached_snapshot(model: str, revision: str | None) -> Path | None:
     return None
 
 
-def _fetch_snapshot(model: str, revision: str | None) -> Path:
+def _download(model: str, name: str, revision: str | None, force: bool = False) -> Path | None:
+    "A file of a model on the Hub, or None if it has no such file. A mirror says that with a bare 404."
     from huggingface_hub import errors, hf_hub_download
 
-    found = []
-    for name in (SETFIT_HEAD, ADAPTER_CONFIG, CONFIG):
-        with suppress(errors.RemoteEntryNotFoundError):
-            found.append(Path(hf_hub_download(model, name, revision=revision, force_download=True)))
-    if not found:
-        raise InputError(
-            f"The model {model!r} has no config.json, so Transformers did not save it. {OWN_CODE}"
-        )
-    return found[-1].parent
+    try:
+        return Path(hf_hub_download(model, name, revision=revision, force_download=force))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        cause = error.__cause__
+        if type(cause) is errors.HfHubHTTPError and cause.response.status_code == HTTPStatus.NOT_FOUND:
+            return None
+        raise
+
+
+def _fetch_snapshot(model: str, revision: str | None) -> Path:
+    files = [_download(model, name, revision, force=True) for name in (SETFIT_HEAD, ADAPTER_CONFIG, CONFIG)]
+    for file in filter(None, files):
+        return file.parent
+    raise InputError(
+        f"The model {model!r} is not a folder, and the Hugging Face Hub has no config.json for it. Check the name, "
+        f"and any --revision. Another library may have saved it. {OWN_CODE}"
+    )
 
 # %% ../../nbs/models/model_files.ipynb #09603a71
 def _hub_failure(model: str, revision: str | None, error: BaseException) -> str:
@@ -70,7 +81,7 @@ def _hub_failure(model: str, revision: str | None, error: BaseException) -> str:
         "which needs no download. A private model needs `hf auth login`."
     )
 
-# %% ../../nbs/models/model_files.ipynb #22cd69e5
+# %% ../../nbs/models/model_files.ipynb #8501e5d8
 def folder_of(model: str, revision: str | None = None) -> Path:
     "The model's own folder, or its folder in the Hub's cache, which is named after the commit."
     if (folder := Path(model).expanduser()).is_dir():
@@ -93,16 +104,16 @@ def folder_of(model: str, revision: str | None = None) -> Path:
 
 def first_file(model: str, revision: str | None, *names: str) -> Path | None:
     "The first of `names` that the model has. The Hub is asked only if none of them is cached."
-    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     folder = folder_of(model, revision)
     found = next((folder / name for name in names if (folder / name).is_file()), None)
     if found or Path(model).expanduser().is_dir():
         return found
     for name in names:
-        if try_to_load_from_cache(model, name, revision=folder.name) is None:  # else it is known to be absent
-            with suppress(errors.RemoteEntryNotFoundError):
-                return Path(hf_hub_download(model, name, revision=folder.name))
+        known_absent = try_to_load_from_cache(model, name, revision=folder.name) is not None
+        if not known_absent and (file := _download(model, name, folder.name)):
+            return file
     return None
 
 

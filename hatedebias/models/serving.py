@@ -5,9 +5,12 @@
 # %% auto #0
 __all__ = ['Engine', 'SERVING_FORMAT', 'as_texts', 'describe', 'TextScorer', 'onnx_extra', 'equal_lengths', 'load']
 
-# %% ../../nbs/models/serving.ipynb #f0a25a6c
+# %% ../../nbs/models/serving.ipynb #6bd64270
+import ctypes
 import json
+import os
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from concurrent.futures import ThreadPoolExecutor
@@ -135,7 +138,13 @@ def equal_lengths(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         rows = np.flatnonzero(lengths == length)
         yield from np.array_split(rows, min(len(rows), -(-len(rows) * length // budget)))
 
-# %% ../../nbs/models/serving.ipynb #99e45d71
+# %% ../../nbs/models/serving.ipynb #7ad0d851
+def _keep_open_after_fork(session: Any) -> None:
+    reference = weakref.ref(session)
+    if hasattr(os, "register_at_fork"):  # Windows has no fork
+        os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(reference())))
+
+# %% ../../nbs/models/serving.ipynb #444b6c79
 def _runner(path: Path, int8: bool, threads: int) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
     "A function from batches of token ids to their scores."
     runtime = onnx_extra("onnxruntime")
@@ -143,8 +152,9 @@ def _runner(path: Path, int8: bool, threads: int) -> Callable[[list[np.ndarray]]
     def session(cores: int) -> Callable[[np.ndarray], np.ndarray]:
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = cores, 4
-        run = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"]).run
-        return lambda ids: run(["score"], {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0]
+        opened = runtime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        _keep_open_after_fork(opened)
+        return lambda ids: opened.run(["score"], {"input_ids": ids, "attention_mask": np.ones_like(ids)})[0]
 
     shared, single = session(threads), session(1) if int8 and threads > 1 else None
 
