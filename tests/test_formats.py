@@ -15,6 +15,7 @@ from openpyxl import Workbook
 
 from hatedebias import InputError
 from hatedebias.data import files
+from hatedebias.data.lexicon import load_terms
 from hatedebias.data.tables import read_chunks, read_table
 from hatedebias.shipping.table_files import WRITERS
 
@@ -247,3 +248,7 @@ def test_predict_never_writes_among_the_parts_that_it_reads(cli):
     TABLE.to_parquet("posts", partition_cols=["lang"])
     status, _, said = cli("predict", "posts", model="unused", out=next(Path("posts").rglob("*.parquet")))
     assert status == 2 and "a part of the input" in said and cells("posts") == CELLS
+
+
+def test_a_list_of_terms_may_be_compressed():
+    assert load_terms(packed("terms.csv.gz", b"slice,term\npets,cat\n")).terms.keys() == {"pets"}

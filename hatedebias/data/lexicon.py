@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Lexicon', 'load_lexicon', 'load_terms']
 
-# %% ../../nbs/data/lexicon.ipynb #45a48e2c
+# %% ../../nbs/data/lexicon.ipynb #e310f7b6
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -20,6 +20,7 @@ from .columns import cell_lists, column, fault, has_column, name_key, tidy
 from .demo import SWEAR_WORDS
 from .language import in_english
 from .sources import fetch
+from .files import UNPACKERS
 from .tables import read_chunks
 from ..support.errors import InputError
 from ..support.files import digest
@@ -139,8 +140,8 @@ class Lexicon:
             p[0] + "*" * (len(p) - 2) + (p[-1] if len(p) > 3 else "*"[: len(p) - 1]) for p in parts
         )
 
-# %% ../../nbs/data/lexicon.ipynb #66403f61
-_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".json", ".parquet")
+# %% ../../nbs/data/lexicon.ipynb #e6461383
+_TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".json", ".parquet", *UNPACKERS)
 _SPELLINGS = ("text", "word", "term", "terms", "words", "spelling")
 
 

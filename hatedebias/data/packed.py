@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['workbook_part', 'from_arrow', 'parquet_part']
 
-# %% ../../nbs/data/packed.ipynb #3538d500
+# %% ../../nbs/data/packed.ipynb #fc21e2e3
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 from xml.etree.ElementTree import iterparse
 from xml.parsers.expat import ParserCreate
@@ -165,31 +165,39 @@ def workbook_part(file: File, columns: Sequence[str]) -> Part:
 
     return grid_part(file, head[:skip], head[skip] + [""] * (width - len(head[skip])), body)
 
-# %% ../../nbs/data/packed.ipynb #db8d36af
-def _string_bytes(array: Any) -> int:
-    if pa.types.is_dictionary(array.type):
-        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+# %% ../../nbs/data/packed.ipynb #fc63cc89
+def _leaf(array: Any) -> Any:
     if pa.types.is_struct(array.type):
-        return sum(map(_string_bytes, array.flatten()))
-    return _string_bytes(array.values) if hasattr(array, "values") else array.nbytes
+        return _leaf(array.field(0))
+    return _leaf(array.values) if hasattr(array, "values") else array
+
+
+def _measure_strings(file: File, metadata: Any, group: int, index: int, delta: bool) -> None:
+    known = None
+    with _parquet(file, metadata=metadata, read_dictionary=None if delta else [index]) as parquet:
+        for batch in parquet.reader.iter_batches(32 if delta else 20_000, [group], [index]):
+            strings = _leaf(batch.column(0))
+            if not pa.types.is_dictionary(strings.type):
+                file.budget.spend(strings.nbytes)
+                continue
+            file.budget.spend(pc.sum(pc.binary_length(strings.dictionary).take(strings.indices)).as_py() or 0)
+            if known and len(strings.dictionary) > known:
+                return  # the writer gave up its dictionary, and the footer has the size of the rest
+            known = len(strings.dictionary)
 
 
 def _measure(file: File, metadata: Any, names: list[str]) -> None:
     file.budget.spend(ROW_BYTES * metadata.num_rows)
-    groups, roots = range(metadata.num_row_groups), tuple(f"{name}." for name in names)
-    for index, leaf in enumerate(metadata.schema):
-        if not f"{leaf.path}.".startswith(roots):
-            continue
-        chunks, width = (
-            [metadata.row_group(group).column(index) for group in groups],
-            max(CELL_BYTES, leaf.length),
-        )
-        file.budget.spend(sum(chunk.total_uncompressed_size + width * chunk.num_values for chunk in chunks))
-        if leaf.physical_type == "BYTE_ARRAY" and chunks:
-            delta = any(name.startswith("DELTA") for chunk in chunks for name in chunk.encodings)
-            with _parquet(file, metadata=metadata, read_dictionary=None if delta else [index]) as parquet:
-                for batch in parquet.reader.iter_batches(32 if delta else 20_000, groups, [index]):
-                    file.budget.spend(_string_bytes(batch.column(0)))
+    roots = tuple(f"{name}." for name in names)
+    leaves = [(i, leaf) for i, leaf in enumerate(metadata.schema) if f"{leaf.path}.".startswith(roots)]
+    for group, (index, leaf) in product(range(metadata.num_row_groups), leaves):
+        chunk = metadata.row_group(group).column(index)
+        file.budget.spend(chunk.total_uncompressed_size + max(CELL_BYTES, leaf.length) * chunk.num_values)
+        delta = any("DELTA" in name for name in chunk.encodings)
+        if leaf.physical_type == "BYTE_ARRAY" and (
+            delta or any("DICTIONARY" in name for name in chunk.encodings)
+        ):
+            _measure_strings(file, metadata, group, index, delta)
 
 
 def _parquet(file: File, **options: Any) -> ParquetFile:

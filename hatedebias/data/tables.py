@@ -80,7 +80,7 @@ def _folder_part(folder: Path, files: list[File], columns: Sequence[str], typed:
 
     return Part(names, frames)
 
-# %% ../../nbs/data/tables.ipynb #4b98bbef
+# %% ../../nbs/data/tables.ipynb #f69603ce
 def _path_part(path: Path, columns: Sequence[str], encoding: str, typed: bool) -> Part:
     try:
         "".encode(encoding)  # also refuses codecs such as hex, which are not for text
@@ -120,11 +120,15 @@ def _part(source: Any, columns: Sequence[str], encoding: str | None, typed: bool
     )
 
 
+_STRINGS = (pd.ArrowDtype(pa.string()), pd.ArrowDtype(pa.large_string()))
+
+
 def _as_text(cells: pd.Series) -> pd.Series:
     kind = cells.dtype
     if isinstance(kind, pd.CategoricalDtype) and kind.ordered and list(kind.categories[-1:]) == [""]:
         return cells.fillna("")  # stored classes
-    if not (isinstance(kind, pd.StringDtype) or (isinstance(kind, np.dtype) and kind.kind in "biuf")):
+    strings = isinstance(kind, pd.StringDtype) or (isinstance(kind, pd.ArrowDtype) and kind in _STRINGS)
+    if not (strings or (isinstance(kind, np.dtype) and kind.kind in "biuf")):
         cells = pd.Series(map(cell_text, cell_values(cells)), cells.index)
     return cells.astype("str").fillna("")
 
