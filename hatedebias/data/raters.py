@@ -33,7 +33,7 @@ def answered(asked: pd.Series, label: np.ndarray, answers: pd.Series) -> np.ndar
     )
     return np.select([answers == "accept", turned], [label, 1 - label], -1)
 
-# %% ../../nbs/data/raters.ipynb #c6dccfc1
+# %% ../../nbs/data/raters.ipynb #1df7b333
 _ROLES = "annotator rater worker labeler labeller coder judge reviewer moderator contributor participant"
 _THINGS = "comment text tweet message post item example sample doc document rev record task unit hit"
 RATERS = [role + end for role in _ROLES.split() for end in (" id", "id", "", " name")]
@@ -48,7 +48,7 @@ def _numbered(table: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
 def rated_posts(table: pd.DataFrame, used: Sequence[str]) -> np.ndarray | None:
     "A number for each row's post, if some posts have several raters. `used` are the columns in use, the text first."
     rater = next((name for name in RATERS if has_column(table, name)), None)
-    if rater in map(name_key, used):  # the raters themselves are being compared
+    if rater and rater in map(name_key, used):  # the raters themselves are being compared
         return None
     ids = [name for name in POST_IDS if has_column(table, name) and not is_blank(column(table, name)).any()]
     if ids == ["id"] and column(table, "id").is_unique:  # it may number the ratings
