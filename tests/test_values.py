@@ -243,3 +243,11 @@ def test_the_first_of_a_ranked_list_is_the_confidence_in_its_label():
     table = pd.DataFrame({"label": LABEL, "out": [ranked(score) for score in SCORE]})
     result = audit(table, score="out.0.score", against="out.0.score").metrics
     assert (result["fpr"], result["against"]["overall"]["fpr"]["change"]) == (0.1, 0)
+
+
+def test_an_odd_answer_costs_only_its_row_and_a_named_one_keeps_its_role():
+    table = pd.DataFrame({"label": "TOXIC", "answer": ["Accept.", "reject", "ｒｅｊｅｃｔ", "hm"]})
+    read = read_labelled(table, "label")
+    assert (list(read.label), read.left_out) == ([1, 0, 0], {"no label": 1})
+    table = {"label": LABEL, "answer": ["reject" if score > 0.5 else "accept" for score in SCORE]}
+    assert measured(table, prediction="answer", model_positive="reject") == (14, 0.1, 1, {})

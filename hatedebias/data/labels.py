@@ -210,14 +210,12 @@ def any_of(categories: Sequence[np.ndarray]) -> np.ndarray:
     "1 where any category is 1, 0 where all are 0, and otherwise -1."
     return np.where(np.max(categories, axis=0) == 1, 1, np.min(categories, axis=0))
 
-# %% ../../nbs/data/labels.ipynb #61fba825
+# %% ../../nbs/data/labels.ipynb #0b3dc371
 def _truth(table: pd.DataFrame, label: str, positive: Any, cut: float | None) -> np.ndarray:
     names = columns.column_names(table, label)
     truth = any_of([labels(column(table, name), positive, cut=cut, strict=len(names) == 1) for name in names])
     if len(names) > 1 and positive is not None and truth.max() < 1:
         raise InputError(f"--positive names no value of the columns {printable(label)}.")
-    if name_key(label) != "answer" and raters.has_answers(table):
-        return raters.answered(column(table, names[0]), truth, column(table, "answer"))
     return truth
 
 
@@ -231,7 +229,7 @@ def _table(data: Any, needed: Sequence[str], optional: Sequence[str], **reading:
         read_table(data, absent, **reading)  # its error lists the file's columns
     return table
 
-# %% ../../nbs/data/labels.ipynb #3becc573
+# %% ../../nbs/data/labels.ipynb #e1a91951
 def read_labelled(
     data: Any,
     label: str | None,
@@ -254,7 +252,10 @@ def read_labelled(
         part for name in (*needed, *optional) if name != label for part in columns.column_names(table, name)
     ]
     used = [name for name in dict.fromkeys(named) if has_column(table, name)]
-    spent = ["answer"] if raters.has_answers(table) else []
+    spent = ["answer"] if "answer" not in map(name_key, [label, *used]) and raters.has_answers(table) else []
+    if spent:
+        asked = column(table, columns.column_names(table, label)[0])
+        truth = raters.answered(asked, truth, column(table, "answer"))
     if (post := raters.rated_posts(table, sorted(used, key=lambda name: name != "text"))) is not None:
         votes = not has_column(table, label) or not (numbers(column(table, label)) % 1 > 0).any()
         share = label_cut if votes and label_cut and label_cut < 1 else None

@@ -5,27 +5,31 @@
 # %% auto #0
 __all__ = ['RATERS', 'POST_IDS', 'TIED', 'has_answers', 'answered', 'rated_posts', 'majority', 'one_row_a_post']
 
-# %% ../../nbs/data/raters.ipynb #f1917cdb
+# %% ../../nbs/data/raters.ipynb #e2fac4c0
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from .columns import column, has_column, is_blank, name_key
+from .columns import column, has_column, is_blank, name_key, tidy
 from ..support.console import say
 
-# %% ../../nbs/data/raters.ipynb #6d8a4334
+# %% ../../nbs/data/raters.ipynb #de69691f
+def _answers(cells: pd.Series) -> pd.Series:
+    return cells.map({cell: tidy(cell).casefold() for cell in cells.unique()}).astype("str")
+
+
 def has_answers(table: pd.DataFrame) -> bool:
+    "Whether most of what is in a column called `answer` is Prodigy's."
     if not has_column(table, "answer"):
         return False
-    answers = column(table, "answer")
-    given = set(answers[~is_blank(answers)].str.strip().str.lower())
-    return bool(given) and given <= {"accept", "reject", "ignore"}
+    cells = column(table, "answer")
+    return bool(_answers(cells[~is_blank(cells)]).isin(["accept", "reject", "ignore"]).mean() > 0.5)
 
 
 def answered(asked: pd.Series, label: np.ndarray, answers: pd.Series) -> np.ndarray:
     "Each row's label, once the `answers` to the classes that were `asked` are taken into account."
-    answers, asked = (cells.astype("str").str.strip().str.lower() for cells in (answers, asked))
+    answers, asked = _answers(answers), _answers(asked)
     sides = [side for side in (0, 1) if asked[label == side].nunique() == 1]
     turned = (answers == "reject") & np.isin(label, sides) & ~asked.str.startswith("[")
     say(
