@@ -15,6 +15,7 @@ from openpyxl import Workbook
 
 from hatedebias import InputError
 from hatedebias.data import files
+from hatedebias.data.formats import MAX_CELL
 from hatedebias.data.lexicon import load_terms
 from hatedebias.data.tables import read_chunks, read_table
 from hatedebias.shipping.table_files import WRITERS
@@ -252,3 +253,9 @@ def test_predict_never_writes_among_the_parts_that_it_reads(cli):
 
 def test_a_list_of_terms_may_be_compressed():
     assert load_terms(packed("terms.csv.gz", b"slice,term\npets,cat\n")).terms.keys() == {"pets"}
+
+
+def test_the_limit_on_a_cell_counts_characters():
+    assert cells(parquet(pa.array(["é" * MAX_CELL])), "text") == {"text": ["é" * MAX_CELL]}
+    with pytest.raises(InputError, match="'text' of a.parquet has a cell of over 1,000,000"):
+        cells(parquet(pa.array(["é" * (MAX_CELL + 1)])))

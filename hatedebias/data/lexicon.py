@@ -18,9 +18,9 @@ from scipy import sparse
 
 from .columns import cell_lists, column, fault, has_column, name_key, tidy
 from .demo import SWEAR_WORDS
+from .files import UNPACKERS
 from .language import in_english
 from .sources import fetch
-from .files import UNPACKERS
 from .tables import read_chunks
 from ..support.errors import InputError
 from ..support.files import digest

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['workbook_part', 'from_arrow', 'parquet_part']
 
-# %% ../../nbs/data/packed.ipynb #fc21e2e3
+# %% ../../nbs/data/packed.ipynb #0ce51102
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -24,7 +24,16 @@ from pyarrow.parquet import ParquetFile
 
 from .columns import printable
 from .files import CELL_BYTES, ROW_BYTES, File
-from .formats import HEAD_ROWS, Frames, Part, Rows, cell_text, grid_part, locate_header
+from hatedebias.data.formats import (
+    HEAD_ROWS,
+    MAX_CELL,
+    Frames,
+    Part,
+    Rows,
+    cell_text,
+    grid_part,
+    locate_header,
+)
 from ..support.console import say
 from ..support.errors import InputError
 
@@ -165,7 +174,7 @@ def workbook_part(file: File, columns: Sequence[str]) -> Part:
 
     return grid_part(file, head[:skip], head[skip] + [""] * (width - len(head[skip])), body)
 
-# %% ../../nbs/data/packed.ipynb #fc63cc89
+# %% ../../nbs/data/packed.ipynb #4fe71020
 def _leaf(array: Any) -> Any:
     if pa.types.is_struct(array.type):
         return _leaf(array.field(0))
@@ -181,6 +190,10 @@ def _measure_strings(file: File, metadata: Any, group: int, index: int, delta: b
                 file.budget.spend(strings.nbytes)
                 continue
             file.budget.spend(pc.sum(pc.binary_length(strings.dictionary).take(strings.indices)).as_py() or 0)
+            length = pc.utf8_length if pa.types.is_string(strings.dictionary.type) else pc.binary_length
+            if (pc.max(length(strings.dictionary)).as_py() or 0) > MAX_CELL:
+                where = f"Column '{printable(batch.schema.names[0])}' of {file.path.name}"
+                raise InputError(f"{where} has a cell of over {MAX_CELL:,} characters, which is the limit.")
             if known and len(strings.dictionary) > known:
                 return  # the writer gave up its dictionary, and the footer has the size of the rest
             known = len(strings.dictionary)
