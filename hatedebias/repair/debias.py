@@ -228,7 +228,7 @@ def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series
         refuse_unknown_scale("The model", margin.to_numpy() / scorer.verdict.slope + 0.5)
     return margin
 
-# %% ../../nbs/repair/debias.ipynb #54e91942
+# %% ../../nbs/repair/debias.ipynb #48fef15e
 def _debias(o: SimpleNamespace) -> Debiased:
     _check(o)
     inputs = o.data, o.model, o.lexicon, o.plugins, as_list(o.slices)
@@ -263,9 +263,9 @@ def _debias(o: SimpleNamespace) -> Debiased:
             figures["notes"] = list(notes_on(figures, earlier if o.forget else [], cut))
             return Debiased(Path(o.out).expanduser().resolve() / "model", figures)
 
-        private, from_posts = _private(case, o.author)
-        result = judged(private)
-        card = result if private == from_posts else judged(from_posts)
+        unnamed, from_posts = _private(case, o.author)
+        result = judged(unnamed)
+        card = result if unnamed == from_posts else judged(from_posts)
         write_rest(draft, result, card, shipped, case, candidates[chosen].unseen, memory)
     say(
         "replay.parquet holds users' posts, for the next debias. Keep it private; ship only the model folder."
