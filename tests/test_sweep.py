@@ -215,7 +215,7 @@ def test_a_dry_run_trains_nothing(cli, small, tmp_path):
 
 def test_notebooks_are_written_without_training(tiny, tmp_path):
     sweep(orders="ag", notebooks="pages", **tiny)
-    (page,) = (tmp_path / "pages").iterdir()
+    (page,) = (tmp_path / "pages").glob("*.ipynb")
     assert f"{100 * stored_runs()[0].metrics['f1_macro']:.2f}" in str(json.loads(page.read_text())["cells"])
     assert len(stored_runs()) == 1 and not weights(tmp_path)
 
