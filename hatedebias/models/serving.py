@@ -118,12 +118,13 @@ class TextScorer:
     def __str__(self) -> str:
         return describe(self.name, self.revision, self.positive)
 
-# %% ../../nbs/models/serving.ipynb #05d40cb0
+# %% ../../nbs/models/serving.ipynb #7b36b1c0
 SERVING_FORMAT = 1
 
 
 def onnx_extra(name: str) -> Any:
     "The module `name`, which comes with the `onnx` extra."
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     try:
         return import_module(name)
     except ImportError as error:
