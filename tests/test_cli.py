@@ -176,3 +176,11 @@ def test_a_released_repair_is_no_output_folder(cli, root, audit_words):
         status, _, err = cli(*words, out=out)
         assert status == 2 and "no record" in err and "move or delete" in err
     assert {file: file.read_bytes() for file in out.rglob("*") if file.is_file()} == before
+
+
+@pytest.mark.parametrize("program", ["import no_such_library", "raise SystemExit(1)"])
+def test_a_users_file_that_fails_as_it_loads_is_a_crash(cli, program):
+    Path("posts.csv").write_text("text,label\nhello,0\nyou turnip,1\n")
+    Path("guard.py").write_text(program)
+    status, _, err = cli("audit", "posts.csv", model="guard.py:score", slices="none")
+    assert status == 3 and "guard.py, line 1" in err

@@ -13,7 +13,7 @@ from hatedebias.data.conversations import demo_sessions
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.folds import fold_benchmark
-from hatedebias.experiments.idxcb import run_idxcb
+from hatedebias.experiments.idxcb import STUDY_FILES, run_idxcb
 from hatedebias.experiments.in_memory import trial
 from hatedebias.experiments.study import session_figures
 from hatedebias.models.classifier import Output
@@ -158,6 +158,8 @@ def test_the_command_pools_its_folds_and_masks_words(cli, tmp_path):
     written = "".join(file.read_text() for file in (tmp_path / "out/tables").iterdir())
     assert "d**n" in written and "darn" not in written + printed
     assert {f.stem for f in (tmp_path / "out/figures").iterdir()} == {"encoders", "before_and_after"}
+    record = json.loads((tmp_path / "out/.hatedebias.json").read_text())
+    assert {"metrics.json", "tables/words.csv"} <= set(record["commands"]["idxcb"]) <= set(STUDY_FILES)
     assert cli("idxcb", "--show-words", source="comments.csv", out="out", **flags)[0] == 0
     assert "darn" in (tmp_path / "out/tables/words.csv").read_text()
 

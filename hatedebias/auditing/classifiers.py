@@ -88,7 +88,7 @@ def from_function(
 
     return TextScorer(name, digest, labels, chosen, 0, 0.5, engine)
 
-# %% ../../nbs/auditing/classifiers.ipynb #a557886c
+# %% ../../nbs/auditing/classifiers.ipynb #aaba0826
 def source_file(model: Any) -> Path | None:
     "The Python file that `model` names, if it names one."
     found = re.fullmatch(r"(.+\.py)(:\w*)?", str(model)) if isinstance(model, str | Path) else None
@@ -112,7 +112,8 @@ def _defined(file: Path, name: str) -> Any:
     try:
         exec(compile(file.read_bytes(), file, "exec"), vars(module))  # never from stale bytecode
     except (Exception, SystemExit) as error:
-        raise InputError(f"Running {file} raised {_cause(error)}") from error
+        kind = InputError if isinstance(error, SyntaxError) else RunError
+        raise kind(f"Running {file} raised {_cause(error)}") from error
     if name not in vars(module):
         raise unknown(f"name in {file}", name, [key for key in vars(module) if not key.startswith("_")])
     return vars(module)[name]

@@ -228,12 +228,12 @@ def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series
         refuse_unknown_scale("The model", margin.to_numpy() / scorer.verdict.slope + 0.5)
     return margin
 
-# %% ../../nbs/repair/debias.ipynb #48fef15e
+# %% ../../nbs/repair/debias.ipynb #a3c7980e
 def _debias(o: SimpleNamespace) -> Debiased:
     _check(o)
     inputs = o.data, o.model, o.lexicon, o.plugins, as_list(o.slices)
-    private = "state.json", "replay.parquet"
-    with publish(o.out, "debias", FILES, inputs, overwrite=o.overwrite, private=private) as draft:
+    state_files = "state.json", "replay.parquet"
+    with publish(o.out, "debias", FILES, inputs, overwrite=o.overwrite, private=state_files) as draft:
         scorer = _open(o)
         earlier = getattr(scorer.encoder.network.config, "hatedebias", {}).get("attributes", [])
         memory = Memory() if o.forget else recall(o.model, earlier)
