@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 from test_encoders import SHORT, encoder, library, network
-from tiny_models import TEXTS, make, piped
+from tiny_models import ARCHITECTURES, TEXTS, make, piped
 from torch import nn
 from torch.nn.utils import parametrize
 
 from hatedebias import load
 from hatedebias.models.encoder import Encoder, EncoderSpec, active_rows
 from hatedebias.models.scorer import load_scorer
+from hatedebias.models.stock import changed_layer
 
 
 class Doubled(nn.Module):
@@ -102,3 +103,11 @@ def test_frozen_weights_that_were_edited_or_thawed_are_not_read_from_the_cache()
     table = ours.network.embeddings.word_embeddings.requires_grad_()
     ours(tokens)[:, 0].sum().backward()
     assert table.weight.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_network_that_nobody_changed_is_not_taken_for_changed(architecture):
+    scorer = load_scorer(make("model", architecture), device="cpu")
+    scorer.encoder.network(torch.tensor([[2, 7, 9, 3]]), output_hidden_states=True)
+    assert changed_layer(scorer.encoder.network) is None
+    assert scorer.encoder.is_fast == (architecture in ("bert", "roberta", "xlm-roberta"))
