@@ -5,77 +5,16 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/api.ipynb #e3b5d692
-import ast as _ast
-import importlib.util as _util
-import typing as _typing
-from importlib import import_module as _import_module
+# %% ../nbs/api.ipynb #bd2a002e
+import importlib as _importlib
 
-# %% ../nbs/api.ipynb #fd795800
-if _typing.TYPE_CHECKING:
-    from hatedebias.auditing.audit import Audit as Audit
-    from hatedebias.auditing.audit import audit as audit
-    from hatedebias.auditing.check_data import Faults as Faults
-    from hatedebias.auditing.check_data import check_data as check_data
-    from hatedebias.data.benchmark import Benchmark as Benchmark
-    from hatedebias.data.benchmark import partition as partition
-    from hatedebias.data.catalog import load_benchmark as load_benchmark
-    from hatedebias.evaluation.gaps import evaluate as evaluate
-    from hatedebias.experiments.check import CheckedMethod as CheckedMethod
-    from hatedebias.experiments.check import check_method as check_method
-    from hatedebias.experiments.idxcb import run_idxcb as run_idxcb
-    from hatedebias.experiments.run import run as run
-    from hatedebias.experiments.search import Search as Search
-    from hatedebias.experiments.search import search as search
-    from hatedebias.experiments.study import Study as Study
-    from hatedebias.experiments.sweep import Sweep as Sweep
-    from hatedebias.experiments.sweep import sweep as sweep
-    from hatedebias.models.classifier import Classifier as Classifier
-    from hatedebias.models.classifier import Output as Output
-    from hatedebias.models.serving import TextScorer as TextScorer
-    from hatedebias.models.serving import load as load
-    from hatedebias.repair.debias import debias as debias
-    from hatedebias.repair.summary import Debiased as Debiased
-    from hatedebias.reports.document import Report as Report
-    from hatedebias.reports.report import report as report
-    from hatedebias.shipping.export import export as export
-    from hatedebias.shipping.predict import predict as predict
-    from hatedebias.store.runs import Run as Run
-    from hatedebias.store.runs import stored_runs as stored_runs
-    from hatedebias.support.document import Document as Document
-    from hatedebias.support.errors import InputError as InputError
-    from hatedebias.support.errors import RunError as RunError
-    from hatedebias.support.result import Result as Result
-    from hatedebias.training.method import Method as Method
-    from hatedebias.training.method import Strategy as Strategy
-    from hatedebias.training.replay import Replay as Replay
-    from hatedebias.training.rows import Rows as Rows
-    from hatedebias.training.rows import Schedule as Schedule
-    from hatedebias.training.rows import Stage as Stage
+import lazy_loader as _lazy_loader
 
-    __version__: str
-
-# %% ../nbs/api.ipynb #ca9c873e
-def _homes() -> dict[str, str]:
-    spec: _typing.Any = _util.find_spec("hatedebias")
-    block = next(
-        line for line in _ast.parse(spec.loader.get_source(spec.name)).body if isinstance(line, _ast.If)
-    )
-    imports = [line for line in block.body if isinstance(line, _ast.ImportFrom)]
-    return {alias.name: str(line.module) for line in imports for alias in line.names}
+_stub = _importlib.import_module("hatedebias").__file__
+_public, __dir__, __all__ = _lazy_loader.attach_stub("hatedebias", _stub)
 
 
-_HOMES = _homes()
-
-if not _typing.TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
-
-    def __getattr__(name: str) -> object:
-        if name == "__version__":
-            return _import_module("importlib.metadata").version("hatedebias")
-        if name not in _HOMES:
-            raise AttributeError(f"module 'hatedebias' has no attribute {name!r}")
-        return getattr(_import_module(_HOMES[name]), name)
-
-    def __dir__() -> list[str]:
-        return __all__
+def __getattr__(name: str) -> object:
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version("hatedebias")
+    return _public(name)
