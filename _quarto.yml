@@ -100,7 +100,6 @@ website:
             contents:
               - support/errors.ipynb
               - support/options.ipynb
-              - support/declarations.ipynb
               - support/files.ipynb
               - support/writer.ipynb
               - support/code.ipynb
@@ -182,7 +181,7 @@ website:
               - store/runs.ipynb
           - section: Experiments
             contents:
-              - experiments/settings.ipynb
+              - experiments/options.ipynb
               - experiments/registry.ipynb
               - experiments/config.ipynb
               - experiments/stages.ipynb
@@ -232,11 +231,13 @@ website:
               - auditing/page.ipynb
               - auditing/details.ipynb
               - auditing/audit.ipynb
+              - auditing/options.ipynb
               - auditing/arguments.ipynb
               - auditing/check_data.ipynb
           - section: Shipping
             contents:
               - shipping/table_files.ipynb
+              - shipping/options.ipynb
               - shipping/predict.ipynb
               - shipping/run_model.ipynb
               - shipping/plain_model.ipynb
@@ -250,6 +251,7 @@ website:
             contents:
               - repair/state.ipynb
               - repair/aims.ipynb
+              - repair/options.ipynb
               - repair/case.ipynb
               - repair/teacher.ipynb
               - repair/training.ipynb

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['run_table', 'report']
 
-# %% ../../nbs/reports/report.ipynb #300b4b46
+# %% ../../nbs/reports/report.ipynb #6dd93084
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import pandas as pd
 
@@ -22,7 +22,8 @@ from .selection import sort_runs
 from ..store.folders import store_folder
 from ..store.runs import Run, stored_runs
 from ..support.errors import InputError, unknown
-from ..support.options import Range, as_list, checked
+from ..support.options import as_list, takes
+from ..experiments.options import ReportOptions
 from ..support.writer import publish
 
 # %% ../../nbs/reports/report.ipynb #29811010
@@ -154,35 +155,10 @@ def _build(runs: Sequence[Run], notes: list[str], reference: str | None, fpr: fl
         notes + _notes(setups, references, reference),
     )
 
-# %% ../../nbs/reports/report.ipynb #6692ca61
-@checked
-def report(
-    store: str | Path | None = None,
-    *,
-    out: str | Path | None = None,
-    reference: str | None = None,
-    fpr: Annotated[float, Range(0, 1, exclusive=True)] | None = None,
-    methods: str | Sequence[str] | None = None,
-    data: str | Sequence[str] | None = None,
-    preset: str | None = None,
-    model: str | Sequence[str] | None = None,
-) -> Report:
-    """Compare stored runs: the paper's tables, sounder tests and figures.
-
-    Every method is tested against a reference, at its own threshold and at the same overall FPR. Nothing is trained.
-
-    Args:
-        store: The folder of stored runs. By default HATEDEBIAS_RUNS, or runs/.
-        out: A folder for the Markdown, CSV, LaTeX and figures. By default the command writes to report/ in the
-            store, and the function writes nothing.
-        reference: The method that the others are tested against. By default clf+cl, else finetune, else the one
-            with the most runs.
-        fpr: The overall FPR at which gaps are compared, as a fraction. By default the reference's own.
-        methods: Keep only the runs of these methods, given with commas.
-        data: Keep only the runs on this data.
-        preset: Keep only the runs at this preset.
-        model: Keep only the runs with these encoders, given with commas.
-
+# %% ../../nbs/reports/report.ipynb #088bbbb9
+@takes(ReportOptions)
+def report(options: ReportOptions) -> Report:
+    """
     Returns:
         A `Report`, with `tables`, `figures` and a row for each run.
 
@@ -191,10 +167,17 @@ def report(
         result = hatedebias.report(reference="finetune", out="report")
         result.tables["matched"][["method", "diff_aab", "verdict"]]
     """
-    folder = Path(store).expanduser() if store else store_folder()
-    runs, notes = _choose(folder, {"data": data, "preset": preset, "model": model, "method": methods})
-    with nullcontext() if out is None else publish(out, "report", ["report.md", "runs.csv"]) as draft:
-        result = _build(runs, notes, reference, fpr)
+    folder = Path(options.store).expanduser() if options.store else store_folder()
+    filters = {
+        "data": options.data,
+        "preset": options.preset,
+        "model": options.model,
+        "method": options.methods,
+    }
+    runs, notes = _choose(folder, filters)
+    files = ["report.md", "runs.csv"]
+    with nullcontext() if options.out is None else publish(options.out, "report", files) as draft:
+        result = _build(runs, notes, options.reference, options.fpr)
         if draft:
             result.save(draft)
     return result

@@ -128,7 +128,7 @@ class OpenOptions(Options):
 
     settings: Mapping[str, Any] = field(default_factory=dict)
 
-# %% ../../nbs/support/options.ipynb #174e4022
+# %% ../../nbs/support/options.ipynb #1c557e00
 class Option(NamedTuple):
     "`group` is the class that first declares it, and `default` is `inspect.Parameter.empty` if it is required."
 
@@ -160,7 +160,7 @@ def declared(kind: type) -> list[Option]:
             found.append(
                 Option(name, parameter.annotation, parameter.default, helps(kind).get(name, ""), group)
             )
-    found.sort(key=lambda option: kind.__mro__.index(option.group))
+    found.sort(key=lambda option: option.group is not kind)
     names = {option.name for option in found}
     return found + [option for option in further if option.name not in names]
 
