@@ -141,10 +141,10 @@ COMMANDS = {
     ),
 }
 
-# %% ../nbs/cli.ipynb #f2099df9
+# %% ../nbs/cli.ipynb #29866b07
 def options_of(command: Command) -> list[Option]:
     "The command's options, and `--json` if it has figures to print."
-    as_json = Option("json", bool, False, "Print the figures as JSON, and nothing else.", command.options)
+    as_json = Option("json", bool, False, "Print the figures as JSON, and nothing else.")
     return declared(command.options) + ([as_json] if command.figures else [])
 
 
@@ -165,21 +165,25 @@ def typed_default(option: Option) -> str:
     values = option.default if isinstance(option.default, tuple) else [option.default]
     return ",".join("true" if value is True else str(value) for value in values)
 
-# %% ../nbs/cli.ipynb #12317bd8
+# %% ../nbs/cli.ipynb #76b91976
 def _parameter(option: Option, command: Command, groups: dict[str, Group]) -> inspect.Parameter:
     word = command.words.get(option.name)
-    heading = "Options" if option.group is command.options else str(option.group.__doc__).rstrip(".")
+    heading = (option.heading or "Options").rstrip(".")
     shown = Parameter(
         name=word,
         metavar=word or placeholder(option) or None,
         help=option.help.replace("`", ""),
         show_default=typed_default(option) or False,
-        group=None if word else groups.setdefault(heading, Group(heading, sort_key=len(groups))),
+        group=groups.setdefault(heading, Group(heading, sort_key=len(groups))),
         negative=(),
+        allow_repeating=True,  # the last one counts
     )
     kind = inspect.Parameter.POSITIONAL_ONLY if word else inspect.Parameter.KEYWORD_ONLY
-    typed = Annotated[str, shown] if placeholder(option) else Annotated[bool, shown]
-    return inspect.Parameter(option.name, kind, default=option.default, annotation=typed)
+    typed, unset = (Annotated[str, shown], "") if placeholder(option) else (Annotated[bool, shown], False)
+    required = option.default is inspect.Parameter.empty
+    return inspect.Parameter(
+        option.name, kind, default=option.default if required else unset, annotation=typed
+    )
 
 
 def _signature(command: Command) -> inspect.Signature:
@@ -187,22 +191,25 @@ def _signature(command: Command) -> inspect.Signature:
     parameters = [_parameter(option, command, groups) for option in options_of(command)]
     if issubclass(command.options, OpenOptions):
         further = Group("Further settings", sort_key=len(groups))
-        typed = Annotated[str, Parameter(help=helps(command.options)["settings"], group=further)]
+        typed = Annotated[
+            str, Parameter(help=helps(command.options)["settings"], group=further, allow_repeating=True)
+        ]
         parameters.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD, annotation=typed))
     return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
-# %% ../nbs/cli.ipynb #a76486ab
+# %% ../nbs/cli.ipynb #c9a17dab
 def _app(named: str | None) -> App:
     "Only the command that was named gets its flags, which keeps the start quick."
     about = "Measure and remove bias in abuse classifiers."
-    app = App("hatedebias", help=about, help_format="plaintext", help_formatter="plain", version_flags=())
+    app = App("hatedebias", help=about, help_format="plaintext", version_flags=())
     for name in [named] if named in COMMANDS else COMMANDS:
 
         def flags() -> None: ...
 
         if name == named:
             vars(flags)["__signature__"] = _signature(COMMANDS[name])
-        app.command(flags, name=name, help=str(inspect.getdoc(COMMANDS[name].options)).replace("`", ""))
+        paragraphs = str(COMMANDS[name].options.__doc__).replace("`", "").split("\n\n")
+        app.command(flags, name=name, help="\n\n".join(" ".join(text.split()) for text in paragraphs))
     return app
 
 # %% ../nbs/cli.ipynb #be693b0d
@@ -240,7 +247,7 @@ def _execute(command: Command, options: Options) -> int:
         print(line, file=sys.stderr)
     return 0 if command.passed(result) else 1
 
-# %% ../nbs/cli.ipynb #c5e2d96a
+# %% ../nbs/cli.ipynb #7c40fe50
 def _run(words: Sequence[str]) -> int:
     if not words:
         raise InputError(f"Name a command: {', '.join(COMMANDS)}. See --help.")
@@ -250,9 +257,14 @@ def _run(words: Sequence[str]) -> int:
     except CycloptsError as error:
         raise InputError(" ".join(str(error).split())) from None
     if chosen == app.help_print:
-        chosen(*bound.args, **bound.kwargs)
+        from rich.console import Console
+
+        console = Console()
+        with console.capture() as shown:  # and printed below, so that a closed pipe has its usual status
+            app.help_print(*bound.args, console=console)
+        print(shown.get(), end="", flush=True)
         return 0
-    further = bound.arguments.pop("settings", {})
+    further = {name.replace("-", "_"): value for name, value in bound.arguments.pop("settings", {}).items()}
     return _execute(COMMANDS[words[0]], {**bound.arguments, **further})
 
 # %% ../nbs/cli.ipynb #37e2a36a

@@ -1,10 +1,17 @@
-"""Fails if the built site links to a missing file, or loads from outside: python tests/check_links.py _docs"""
+"""Fails if the site links to a missing file or anchor, or loads from outside: python tests/check_links.py _docs"""
 
 import html
 import re
 import sys
+from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
+
+
+@cache
+def anchors(page):
+    found = re.findall(r'<[a-z][^>]*? (?:id|name)="([^"]+)"', page.read_text(encoding="utf-8"))
+    return {"", "top", *map(html.unescape, found)}  # a browser knows the first two on every page
 
 
 def broken(site):
@@ -16,8 +23,14 @@ def broken(site):
         for link in re.findall(r'<[a-z]+ [^>]*?(?:href|src)="([^"]+)"', text):
             parts = urlsplit(html.unescape(link))
             start = site if parts.path.startswith("/") else page.parent
-            if not parts.scheme and parts.path and not (start / unquote(parts.path).lstrip("/")).exists():
+            if parts.scheme or parts.netloc:
+                continue
+            target = start / unquote(parts.path).lstrip("/") if parts.path else page
+            target = target / "index.html" if target.is_dir() else target
+            if not target.exists():
                 yield f"{page}: {link}"
+            elif target.suffix == ".html" and unquote(parts.fragment) not in anchors(target):
+                yield f"{page}: {link} names no anchor"
 
 
 if __name__ == "__main__":

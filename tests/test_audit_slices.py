@@ -10,7 +10,8 @@ import pytest
 
 from hatedebias import audit
 from hatedebias.auditing.text_slices import choose_slices, rebuild
-from hatedebias.support.declarations import declaration
+from hatedebias.repair.options import DebiasOptions
+from hatedebias.support.options import declared
 
 TOPICS = {
     "my wife": 0.2,
@@ -159,9 +160,7 @@ def test_the_repair_command_has_the_users_options_and_debias_takes_them(run, pos
     flags = dict(zip(words[3::2], words[4::2]))
     assert words[:3] == ["hatedebias", "debias", "log.csv"]
     assert (flags["--text"], flags["--attribute"], flags["--threshold"]) == ("the post", "feared", "0.6")
-    assert {flag[2:].replace("-", "_") for flag in flags} <= {
-        one.name for one in declaration("debias").settings
-    }
+    assert {flag[2:].replace("-", "_") for flag in flags} <= {one.name for one in declared(DebiasOptions)}
 
 
 @pytest.fixture

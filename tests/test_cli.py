@@ -42,10 +42,10 @@ def command(*words, program="", **options):
 
 
 @pytest.mark.parametrize("name", FLAGS_OF_0_1)
-def test_released_flags_stay_in_the_help_and_keep_their_form(name, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        main([name, "--help"])
-    takes_value = dict(re.findall(r"^  --([a-z0-9-]+)( [A-Z{])?", capsys.readouterr().out, re.M))
+def test_released_flags_stay_in_the_help_and_keep_their_form(name, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    assert main([name, "--help"]) == 0
+    takes_value = dict(re.findall(r"^│[ *]+--([a-z0-9-]+)( [A-Z{])?", capsys.readouterr().out, re.M))
     switches = SWITCHES | ({"hatecheck"} if name == "audit" else set())
     assert set(FLAGS_OF_0_1[name].split()) - set(takes_value) == set()
     for flag in FLAGS_OF_0_1[name].split():
@@ -67,6 +67,14 @@ def test_help_loads_no_heavy_library():
         ("audit --model m --quiet a.csv", {"model": "m", "quiet": True, "data": "a.csv"}),
         ("audit a.csv --max_gap=0.1 --threshold -2", {"data": "a.csv", "max_gap": "0.1", "threshold": "-2"}),
         ("sweep --fast false --stop_loss=-1", {"fast": "false", "stop_loss": "-1"}),
+        ("sweep --train_layers 007 --stop-loss -1", {"train_layers": "007", "stop_loss": "-1"}),
+        ("sweep --clip none --radius None --text=a=b", {"clip": "none", "radius": "None", "text": "a=b"}),
+        ("audit --positive 0,1 --unknown -1", {"positive": "0,1", "unknown": "-1"}),
+        ("audit --unknown=-1,x --threshold -0.5", {"unknown": "-1,x", "threshold": "-0.5"}),
+        ("audit --text [a] --label {} --author @me", {"text": "[a]", "label": "{}", "author": "@me"}),
+        ("audit --quiet -- -x.csv", {"quiet": True, "data": "-x.csv"}),
+        ("audit -- --a_b.csv", {"data": "--a_b.csv"}),
+        ("audit ./-x.csv --label a --label b", {"data": "./-x.csv", "label": "b"}),
     ],
 )
 def test_only_what_was_typed_reaches_the_function(monkeypatch, cli, words, given):
@@ -75,10 +83,23 @@ def test_only_what_was_typed_reaches_the_function(monkeypatch, cli, words, given
     assert cli(*words.split())[0] == 0 and calls == [given]
 
 
-@pytest.mark.parametrize("words", ["", "audti", "audit a.csv --sead 7", "audit --mod m", "predict a.csv"])
-def test_a_misuse_exits_with_2(words):
-    with pytest.raises(SystemExit, match="2"):
-        main(words.split())
+@pytest.mark.parametrize(
+    "words",
+    [
+        "",
+        "audti",
+        "audit a.csv --sead 7",
+        "audit --mod m",
+        "predict a.csv",
+        "audit a b",
+        "run x",
+        "run --alpha",
+    ]
+    + ["run --alpha --quiet", "audit a.csv --model", "--quiet"],
+)
+def test_a_misuse_is_one_line_and_exits_with_2(cli, words):
+    status, out, err = cli(*words.split())
+    assert (status, out) == (2, "") and re.fullmatch(r"hatedebias: error: .+\n", err)
 
 
 def test_with_json_nothing_else_reaches_standard_output(monkeypatch, capfd):

@@ -6,40 +6,38 @@ import json
 import re
 import subprocess
 import sys
+import textwrap
 from functools import cached_property
 from typing import get_args
 
 import pytest
+from check_links import broken
 from docstring_parser.google import parse
 
 import hatedebias
-from hatedebias.support.declarations import declaration, section
+from hatedebias.cli import COMMANDS
+from hatedebias.support.options import as_list, declared
 
 FUNCTIONS = [name for name in dir(hatedebias) if name.islower()]
 CLASSES = [name for name in dir(hatedebias) if not name.islower()]
 
 
-def with_shared(declared, source):
-    yield declared, inspect.signature(source).parameters
-    for rest in inspect.signature(source).parameters.values():
-        if rest.kind is rest.VAR_KEYWORD:
-            for shared, dataclass in zip(declared.shared, get_args(rest.annotation)[1:], strict=True):
-                yield from with_shared(shared, dataclass)
+OPTIONS = {command.function: command.options for command in COMMANDS.values()}
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_docstring_covers_every_argument_the_result_and_an_example(name):
     function = getattr(hatedebias, name)
-    groups = [group for group, _ in with_shared(declaration(name), function)]
-    assert not [setting.name for group in groups for setting in group.settings if not setting.help]
-    assert groups[0].more != "", "describe **settings too"
     text, signature = parse(inspect.getdoc(function)), inspect.signature(function)
-    if groups[0].more is None:
+    if name in OPTIONS:
+        assert not [option.name for option in declared(OPTIONS[name]) if not option.help]
+    else:
         assert {n for p in text.params for n in re.findall(r"\w+", p.arg_name)} == set(signature.parameters)
-    assert section(inspect.getdoc(function), "Returns")
+    assert text.returns
+    example = textwrap.dedent(inspect.getdoc(function).partition("\nExample:\n")[2])
     calls = [
         node
-        for node in ast.walk(ast.parse(section(inspect.getdoc(function), "Example")))
+        for node in ast.walk(ast.parse(example))
         if isinstance(node, ast.Call) and ast.unparse(node.func) in (name, f"hatedebias.{name}")
     ]
     assert calls
@@ -47,17 +45,28 @@ def test_a_docstring_covers_every_argument_the_result_and_an_example(name):
         signature.bind(*call.args, **{given.arg: None for given in call.keywords if given.arg})
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_what_is_read_from_the_source_is_what_python_sees(name):
-    listed, real = set(), set()
-    for group, parameters in with_shared(declaration(name), getattr(hatedebias, name)):
-        real |= {p.name for p in parameters.values() if p.kind is not p.VAR_KEYWORD and p.name[0] != "_"}
-        listed |= {setting.name for setting in group.settings}
-        for setting in (s for s in group.settings if s.name in parameters):
-            parameter = parameters[setting.name]
-            assert parameter.default == (parameter.empty if setting.required else setting.default), setting
-            assert setting.boolean == (parameter.annotation in (bool, bool | None)), setting
-    assert real <= listed
+@pytest.mark.parametrize("name", OPTIONS)
+def test_a_commands_options_are_its_functions_arguments(name):
+    def in_order(parameters):
+        return [p.name for p in parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    def items(default):
+        return [] if default is None else as_list(default)
+
+    parameters = inspect.signature(getattr(hatedebias, name)).parameters
+    fields = inspect.signature(OPTIONS[name]).parameters
+    assert in_order(parameters) == in_order(fields)
+    named = [p for p in parameters.values() if p.kind is not p.VAR_KEYWORD]
+    assert {p.name: items(p.default) for p in named} == {p.name: items(fields[p.name].default) for p in named}
+    assert len(named) < len(parameters) or set(fields) == set(parameters)
+
+
+def test_the_link_check_finds_a_missing_file_or_anchor(tmp_path):
+    links = ["#here", "#gone", "b.html#there", "b.html#here", "c.html", "./#here", "https://example.org/#x"]
+    (tmp_path / "index.html").write_text('<h1 id="here">' + "".join(f'<a href="{link}">' for link in links))
+    (tmp_path / "b.html").write_text('<p class="x" id="there" data-anchor-id="here">')
+    found = [line.rpartition(": ")[2].split()[0] for line in broken(tmp_path)]
+    assert found == ["#gone", "b.html#here", "c.html"]
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -105,7 +114,10 @@ def test_the_saved_reference_is_current(root, page):
     assert "".join(output["data"]["text/markdown"]) == names["page"], "run `make export`"
 
 
-def test_importing_the_package_loads_no_library():
+def test_importing_the_package_loads_only_its_lazy_loader():
     program = "import sys; old = set(sys.modules); import hatedebias; print(*set(sys.modules) - old)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"hatedebias"}
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {
+        "hatedebias",
+        "lazy_loader",
+    }

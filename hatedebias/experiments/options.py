@@ -65,10 +65,10 @@ class Settings(Options):
 
 HINTS = {setting.name: setting.type for setting in fields(Settings)}
 
-# %% ../../nbs/experiments/options.ipynb #8472408d
+# %% ../../nbs/experiments/options.ipynb #a8179e7f
 @dataclass(frozen=True, kw_only=True)
 class Loading(Options):
-    "What to load."
+    "Running."
 
     plugins: Sequence[str] = ()
     "Python files that define your own methods. They are run as programs."

@@ -128,15 +128,15 @@ class OpenOptions(Options):
 
     settings: Mapping[str, Any] = field(default_factory=dict)
 
-# %% ../../nbs/support/options.ipynb #1c557e00
+# %% ../../nbs/support/options.ipynb #5ac900a2
 class Option(NamedTuple):
-    "`group` is the class that first declares it, and `default` is `inspect.Parameter.empty` if it is required."
+    "`default` is `inspect.Parameter.empty` if it is required. `heading` is empty unless it is of a shared group."
 
     name: str
     hint: Any
     default: Any
     help: str
-    group: type
+    heading: str = ""
 
 
 @cache
@@ -154,13 +154,15 @@ def declared(kind: type) -> list[Option]:
     found, further = [], []
     for name, parameter in inspect.signature(kind).parameters.items():
         if name == "settings":
-            further = [option for listed in _unwrap(parameter.annotation)[1:] for option in declared(listed)]
+            for listed in _unwrap(parameter.annotation)[1:]:
+                further += [option._replace(heading=listed.__doc__) for option in declared(listed)]
         else:
             group = next(base for base in reversed(kind.__mro__) if name in inspect.get_annotations(base))
+            heading = "" if group is kind else str(group.__doc__)
             found.append(
-                Option(name, parameter.annotation, parameter.default, helps(kind).get(name, ""), group)
+                Option(name, parameter.annotation, parameter.default, helps(kind).get(name, ""), heading)
             )
-    found.sort(key=lambda option: option.group is not kind)
+    found.sort(key=lambda option: bool(option.heading))
     names = {option.name for option in found}
     return found + [option for option in further if option.name not in names]
 
