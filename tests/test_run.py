@@ -192,7 +192,8 @@ def test_a_tables_options_and_the_encoders_digest_reach_the_result(small):
 
 
 def test_light_imports():
-    program = "import sys, hatedebias.cli; hatedebias.cli.main(['run', '-h']); assert not {'torch', 'pandas'} & set(sys.modules)"
+    program = "import sys, hatedebias.cli; hatedebias.cli.main(['run', '-h'])"
+    program += "; assert not {'torch', 'pandas'} & set(sys.modules)"
     subprocess.run(
         [sys.executable, "-c", program + "; hatedebias.Run; assert 'torch' not in sys.modules"], check=True
     )

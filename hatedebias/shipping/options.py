@@ -29,13 +29,13 @@ from hatedebias.data.options import (
 if TYPE_CHECKING:
     from hatedebias.store.runs import Run
 
-# %% ../../nbs/shipping/options.ipynb #b7422a78
+# %% ../../nbs/shipping/options.ipynb #95a0093c
 @dataclass(frozen=True)
 class PredictOptions(ScoringOptions, FileOptions):
     "Add a score and a decision to every row of a file."
 
     data: Data
-    "A CSV, TSV, xlsx, JSON Lines or Parquet file. In Python, also a DataFrame or a Dataset."
+    "A CSV, TSV, xlsx, JSON or Parquet file, or a folder of parts. In Python, also a DataFrame or a Dataset."
     model: str | Path
     "A classifier's folder, its name on the Hub, or an ONNX export."
     out: str | Path
