@@ -107,7 +107,7 @@ def test_export_retrains_dropped_weights_and_overwrites_nothing(small, cli):
     np.testing.assert_allclose(load("shipped").score(texts), result.scores[-1], atol=1e-4)
     assert "not empty" in cli("export", result.folder, "shipped")[2]
     assert result.folder.name in cli("export", "nothing", "other")[2]
-    assert "Unknown setting" in cli("export", result.folder, "other", formt="onnx")[2]
+    assert "Did you mean --format?" in cli("export", result.folder, "other", formt="onnx")[2]
 
 
 def test_export_retrains_a_run_that_unset_its_methods_default(small):
@@ -278,7 +278,7 @@ def test_export_and_onnx_refuse_with_the_cause(deployed, cli, monkeypatch):
     demo_posts(50).to_csv("posts.csv", index=False)
     for source, words, cause in [
         (deployed, ["--int8"], "--format onnx"),
-        (deployed, ["--formt", "onnx"], "Unknown setting"),
+        (deployed, ["--formt", "onnx"], "Did you mean --format?"),
         (deployed, ["--check", "posts.csv", "--label", "truth"], "truth"),
         (deployed, ["--check", "absent.csv"], "absent.csv"),
         (onnx, [], "is an ONNX export"),
