@@ -3,7 +3,7 @@
 python -m benchmarks.search [--dry-run] [--only posts|sessions] [--methods clf+pgd,repina+cl]
 
 Each method's candidates go to papers/PAPER/measured/search.csv. Without --methods, it searches those that
-the file lacks. The winners belong under `by_method` in nbs/experiments/settings.ipynb, as a test checks.
+the file lacks. The winners belong under `by_method` in nbs/experiments/options.ipynb, as a test checks.
 """
 
 import argparse

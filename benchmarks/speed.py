@@ -28,7 +28,7 @@ from benchmarks.baseline import Plain, clf_cl_steps
 from hatedebias.data.benchmark import Benchmark
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.settings import PRESETS, Settings
+from hatedebias.experiments.options import PRESETS, Settings
 from hatedebias.models.devices import choose_device
 from hatedebias.training.loop import train_stage
 

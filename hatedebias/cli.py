@@ -8,12 +8,12 @@ __all__ = ['Options', 'COMMANDS', 'BAD_INPUT', 'CRASH', 'SIGNALLED', 'SIGINT', '
 
 # %% ../nbs/cli.ipynb #67db4c11
 import gc
+import inspect
 import io
 import json
 import os
 import sys
 import traceback
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -32,9 +32,9 @@ from hatedebias.experiments.options import (
 )
 from .repair.options import DebiasOptions
 from .shipping.options import ExportOptions, PredictOptions
-from .support.options import OpenOptions, Option, alternatives, declared, helps
 from .support.errors import InputError, RunError, Stopped, interruptible
 from .support.files import writing
+from .support.options import OpenOptions, Option, alternatives, declared, helps
 
 # %% ../nbs/cli.ipynb #a9d555f7
 Options = dict[str, Any]

@@ -19,7 +19,8 @@ from hatedebias.evaluation.slices import join
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
 from hatedebias.repair.aims import Posts
-from hatedebias.repair.training import Recipe, fine_tune
+from hatedebias.repair.options import Recipe
+from hatedebias.repair.training import fine_tune
 
 QUICK = {"device": "cpu", "quiet": True, "generated": 500}
 SWEARS, YOUNG = "darn|heck|dang|crud|blimey|drat", "lol|totally|literally"

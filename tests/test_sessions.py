@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from hatedebias import InputError
 from hatedebias.data.conversations import FILES
 from hatedebias.data.folds import make_folds
-from hatedebias.data.sessions import Layout, load_sessions
+from hatedebias.data.options import Layout
+from hatedebias.data.sessions import load_sessions
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from hatedebias import InputError, run, stored_runs, sweep
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure
-from hatedebias.experiments.settings import PRESETS, Preset
+from hatedebias.experiments.options import PRESETS, Preset
 from hatedebias.experiments.stages import final_weights
 from hatedebias.store.runs import Run, comparable
 from hatedebias.support import code
@@ -69,7 +69,7 @@ def test_editing_a_method_changes_its_key_and_editing_prose_does_not(small, tmp_
     [
         *((f"models/{name}.py", True) for name in ("classifier", "fast", "tokens")),
         *((name, True) for name in ("training/loop.py", "experiments/stages.py", "strategies/clf.py")),
-        *((name, False) for name in ("debiasers/atc.py", "reports/report.py", "experiments/settings.py")),
+        *((name, False) for name in ("debiasers/atc.py", "reports/report.py", "experiments/options.py")),
     ],
 )
 def test_the_key_covers_what_trains_and_scores(small, edit, file, matters):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FILES', 'Audit', 'audit']
 
-# %% ../../nbs/auditing/audit.ipynb #590cedbb
+# %% ../../nbs/auditing/audit.ipynb #26bd544b
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from annotated_types import Interval
 
 from hatedebias.auditing.arguments import (
     LIMITS,
@@ -40,7 +41,7 @@ from ..data.tables import source_name
 from ..models.serving import TextScorer
 from ..support.document import Document
 from ..support.errors import InputError
-from ..support.options import Count, Positive, Range, Share, as_list, checked
+from ..support.options import Count, Positive, Share, as_list, checked
 from ..support.result import Result
 from ..support.writer import publish
 
@@ -186,7 +187,7 @@ def _audit(given: SimpleNamespace) -> Audit:
             result.save(draft)
     return result
 
-# %% ../../nbs/auditing/audit.ipynb #e32541d0
+# %% ../../nbs/auditing/audit.ipynb #220482bd
 # fmt: off
 @checked
 def audit(
@@ -202,8 +203,8 @@ def audit(
     max_excess: Annotated[Share, "a fraction: 0.05 is five points"] | None = None,
     min_recall: Annotated[Share, "a fraction: 0.8 is 80%"] | None = None,
     max_gap: Annotated[Share, "a fraction: 0.05 is five points"] | None = None,
-    examples: Annotated[int, Range(0, 100)] = 0, show_words: bool = False,
-    resamples: Annotated[int, Range(99, 1_000_000)] = 9999, out: str | Path | None = None, quiet: bool = False,
+    examples: Annotated[int, Interval(ge=0, le=100)] = 0, show_words: bool = False,
+    resamples: Annotated[int, Interval(ge=99, le=1_000_000)] = 9999, out: str | Path | None = None, quiet: bool = False,
 ) -> Audit:
     """Find whose harmless posts a classifier flags too often, and gate a release on it.
 

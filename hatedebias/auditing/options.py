@@ -6,25 +6,21 @@
 __all__ = ['Model', 'Points', 'SliceOptions', 'GateOptions', 'AuditOptions', 'CheckDataOptions']
 
 # %% ../../nbs/auditing/options.ipynb #eac62180
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, Union
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, Union
 
 from annotated_types import Interval
 
-from ..support.options import Count, OpenOptions, Options, Positive, Seed, Share, Weight
 from hatedebias.data.options import (
     Data,
-    FileOptions,
     GroupOptions,
     Labels,
-    Layout,
-    ModelOptions,
-    Running,
     ScoringOptions,
     TableOptions,
 )
+from ..support.options import Options, Share
 
 if TYPE_CHECKING:
     from hatedebias.models.serving import TextScorer

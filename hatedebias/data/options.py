@@ -7,14 +7,11 @@ __all__ = ['Data', 'Labels', 'FileOptions', 'LabelOptions', 'GroupOptions', 'Tab
            'ScoringOptions']
 
 # %% ../../nbs/data/options.ipynb #7aa0e636
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-from annotated_types import Interval
-
-from ..support.options import Count, OpenOptions, Options, Positive, Seed, Share, Weight
+from ..support.options import Count, Options, Positive
 
 # %% ../../nbs/data/options.ipynb #99e8eed3
 Data: TypeAlias = Any  # a name, a path, a DataFrame or a Dataset. To name their types would import pandas

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['WORDS', 'MIX', 'guess_exposure', 'exposed', 'Relief', 'with_generated']
 
-# %% ../../nbs/debiasers/relief.ipynb #6d73702e
+# %% ../../nbs/debiasers/relief.ipynb #80592b28
 from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 import torch
+from annotated_types import Interval
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import Ridge
 from torch import Tensor
@@ -20,7 +21,7 @@ from .counterweight import exposure
 from ..models.classifier import Classifier
 from ..models.devices import send
 from ..support.errors import InputError
-from ..support.options import Range, Weight
+from ..support.options import Weight
 from ..support.text import normalise
 from ..training.method import alias
 from ..training.rows import Rows, Schema, Stage
@@ -45,7 +46,7 @@ def exposed(texts: np.ndarray, guess: np.ndarray) -> np.ndarray:
     "e for each text."
     return np.asarray(WORDS.transform(texts) @ guess[:-1] + guess[-1])
 
-# %% ../../nbs/debiasers/relief.ipynb #18831574
+# %% ../../nbs/debiasers/relief.ipynb #5e51f4b9
 MIX = (0.5, 0.2, 0.35)
 
 
@@ -54,7 +55,7 @@ class Relief(Imitate, ReadsLexicon, name="relief"):
 
     relief: Weight = 4.0
     caution: Weight = 0.15
-    splices: Annotated[float, Range(0, 100)] = 1.0
+    splices: Annotated[float, Interval(ge=0, le=100)] = 1.0
     guess: Tensor
 
     def build(self, model: Classifier, schema: Schema) -> None:

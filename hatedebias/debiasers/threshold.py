@@ -5,20 +5,21 @@
 # %% auto #0
 __all__ = ['Threshold']
 
-# %% ../../nbs/debiasers/threshold.ipynb #c7f61b77
+# %% ../../nbs/debiasers/threshold.ipynb #64adb8e4
 import math
 from typing import Annotated
 
+from annotated_types import Interval
+
 from ..models.classifier import Classifier
-from ..support.options import Range
 from ..training.method import Method
 from ..training.rows import Stage
 
-# %% ../../nbs/debiasers/threshold.ipynb #27ffca26
+# %% ../../nbs/debiasers/threshold.ipynb #ef860762
 class Threshold(Method, name="threshold"):
     "Flags a post when the model's probability is at least `threshold`."
 
-    threshold: Annotated[float, Range(0.001, 0.999)] = 0.25
+    threshold: Annotated[float, Interval(ge=0.001, le=0.999)] = 0.25
 
     def end(self, model: Classifier, stage: Stage) -> None:
         model.offset.fill_(math.log(self.threshold / (1 - self.threshold)))

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ARGUMENTS', 'Learner', 'Experiment', 'new_learner', 'new_stage', 'choose_preset', 'open_given', 'configure']
 
-# %% ../../nbs/experiments/config.ipynb #453d114a
+# %% ../../nbs/experiments/config.ipynb #c60808d9
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -16,8 +16,8 @@ import torch
 
 from ..data.benchmark import Benchmark
 from ..data.catalog import TABLE_OPTIONS, open_data
+from .options import PRESETS, Presets, Settings
 from .registry import load_methods, parse_method, resolve
-from .settings import PRESETS, Presets, Settings
 from ..models.classifier import Classifier
 from ..models.devices import choose_device, choose_precision, reseed
 from ..models.encoder import Encoder, EncoderSpec

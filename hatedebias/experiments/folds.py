@@ -6,7 +6,7 @@
 __all__ = ['ATTRIBUTE', 'NOT_ENGLISH', 'fold_benchmark', 'open_corpora', 'open_lexicon', 'take_layout', 'Fold', 'list_folds',
            'session_presets', 'with_strategy', 'on_fold']
 
-# %% ../../nbs/experiments/folds.ipynb #5be6f088
+# %% ../../nbs/experiments/folds.ipynb #6fa32f86
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -19,10 +19,11 @@ from ..data.benchmark import Benchmark
 from ..data.catalog import TABLE_OPTIONS
 from ..data.folds import make_folds, validation_split
 from ..data.lexicon import Lexicon, load_lexicon
-from ..data.sessions import Layout, Sessions, load_sessions
+from ..data.options import Layout
+from ..data.sessions import Sessions, load_sessions
 from .config import Experiment, configure
+from .options import SESSION_PRESETS, Presets
 from .registry import parse_method, settings_of
-from .settings import SESSION_PRESETS, Presets
 from ..idxcb.constraint import FORMS
 from ..support.console import say
 from ..support.errors import InputError, unknown

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'points', 'list_seeds', 'best', 'list_orders', 'list_jobs', 'Node', 'grow', 'mark_temporary', 'drop_unneeded']
 
-# %% ../../nbs/experiments/grid.ipynb #006077b8
+# %% ../../nbs/experiments/grid.ipynb #9754b6de
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,14 +14,15 @@ from math import perm
 from typing import Annotated, Any
 
 import pandas as pd
+from annotated_types import Interval
 
 from ..data.benchmark import Benchmark, parse_order
 from .config import ARGUMENTS, Experiment, configure
+from .options import HINTS, Settings
 from .registry import resolve, settings_of
-from .settings import HINTS, Settings
 from ..store.folders import StageFolder, Store
 from ..support.errors import InputError
-from ..support.options import Range, as_list, coerce
+from ..support.options import as_list, coerce
 from ..training.rows import StagePath
 
 # %% ../../nbs/experiments/grid.ipynb #3a2dc4f0
@@ -52,10 +53,10 @@ def best(figures: pd.DataFrame, gap: str) -> Any:
     close = figures[figures["f1_macro"] >= figures["f1_macro"].max() - 0.01]
     return close.sort_values([gap, "f1_macro"], ascending=[True, False]).index[0]
 
-# %% ../../nbs/experiments/grid.ipynb #992e7dce
+# %% ../../nbs/experiments/grid.ipynb #c3a5aa04
 def list_orders(orders: Any, lengths: Any, attributes: Sequence[str]) -> list[tuple[str, ...]]:
     "The distinct orders that `orders` and `lengths` stand for."
-    allowed = Annotated[int, Range(1, len(attributes))]
+    allowed = Annotated[int, Interval(ge=1, le=len(attributes))]
     sizes = [] if lengths is None else [coerce("lengths", size, allowed) for size in as_list(lengths)]
     if isinstance(orders, str) and orders.strip().lower() == "all":
         sizes = sizes or [len(attributes)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STUDY_FILES', 'Variant', 'Plan', 'run_idxcb']
 
-# %% ../../nbs/experiments/idxcb.ipynb #62554af0
+# %% ../../nbs/experiments/idxcb.ipynb #37bbf933
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -15,11 +15,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from annotated_types import Interval
 
 from ..data.lexicon import Lexicon
+from ..data.options import Layout
 from ..data.probes import load_hatecheck
-from ..data.sessions import CORPORA, Layout, Sessions
-from .cluster import WorkerCount, Workers
+from ..data.sessions import CORPORA, Sessions
+from .cluster import Workers
 from .config import Experiment
 from hatedebias.experiments.folds import (
     ATTRIBUTE,
@@ -34,14 +36,14 @@ from hatedebias.experiments.folds import (
     with_strategy,
 )
 from .grid import best, list_seeds, points
+from .options import Loading, Settings, WorkerCount
 from .scheduler import prepare, run_jobs
-from .settings import Loading, Settings
 from .study import Scores, Study
 from ..idxcb.constraint import form_of
 from ..models.pretrained import config_of, load_network, load_tokenizer, revision_of
 from ..support.console import say
 from ..support.errors import InputError
-from ..support.options import Count, Range, as_list, checked, coerce
+from ..support.options import Count, as_list, checked, coerce
 from ..support.writer import publish
 
 # %% ../../nbs/experiments/idxcb.ipynb #cb66ff20
@@ -216,7 +218,7 @@ def _profanity(wanted: bool | None, source: Sessions) -> pd.DataFrame | None:
         return None
     return load_hatecheck().query("functionality in ('profanity_nh', 'profanity_h')").reset_index(drop=True)
 
-# %% ../../nbs/experiments/idxcb.ipynb #97d02c0e
+# %% ../../nbs/experiments/idxcb.ipynb #d561028e
 @checked
 def run_idxcb(
     source: Any = "toxichat",
@@ -224,7 +226,7 @@ def run_idxcb(
     method: str | Sequence[str] = "vanilla,idxcb",
     *,
     lexicon: str | Path | None = None,
-    folds: Annotated[int, Range(1, 100)] = 5,
+    folds: Annotated[int, Interval(ge=1, le=100)] = 5,
     seeds: Any = None,
     form: Literal["gentle", "paper"] | None = None,
     min_support: Count = 1,

@@ -8,25 +8,20 @@ __all__ = ['HINTS', 'WorkerCount', 'Orders', 'Presets', 'PRESETS', 'SESSION_PRES
            'ReportOptions', 'Preset']
 
 # %% ../../nbs/experiments/options.ipynb #065b794f
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 from annotated_types import Interval
 
-from ..support.options import Count, OpenOptions, Options, Positive, Seed, Share, Weight
 from hatedebias.data.options import (
     Data,
-    FileOptions,
-    GroupOptions,
-    Labels,
     Layout,
-    ModelOptions,
     Running,
-    ScoringOptions,
     TableOptions,
 )
+from ..support.options import Count, OpenOptions, Options, Positive, Seed, Weight
 
 # %% ../../nbs/experiments/options.ipynb #111c1dbe
 @dataclass(frozen=True)

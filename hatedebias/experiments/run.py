@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['OUTPUTS', 'announce', 'run']
 
-# %% ../../nbs/experiments/run.ipynb #d4f2a540
+# %% ../../nbs/experiments/run.ipynb #0f57cc65
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -17,8 +17,8 @@ from ..data.benchmark import parse_order
 from ..data.options import TableOptions
 from .cluster import Workers
 from .config import Experiment, configure
+from .options import Loading, Settings
 from .scheduler import run_jobs
-from .settings import Loading, Settings
 from ..models.devices import choose_device
 from ..store.runs import Run, data_label
 from ..support.console import say

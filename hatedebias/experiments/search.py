@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Jobs', 'candidates', 'Search', 'search']
 
-# %% ../../nbs/experiments/search.ipynb #0a05a8c1
+# %% ../../nbs/experiments/search.ipynb #218b0355
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -17,7 +17,7 @@ import pandas as pd
 from ..data.options import TableOptions
 from ..evaluation.slices import records
 from ..evaluation.verdicts import collapsed
-from .cluster import WorkerCount, Workers
+from .cluster import Workers
 from .config import open_given
 from hatedebias.experiments.folds import (
     ATTRIBUTE,
@@ -30,9 +30,9 @@ from hatedebias.experiments.folds import (
     with_strategy,
 )
 from .grid import Job, best, list_jobs, list_orders, list_seeds, points
+from .options import PRESETS, Loading, Presets, Settings, WorkerCount
 from .registry import parse_method
 from .scheduler import prepare, run_jobs
-from .settings import PRESETS, Loading, Presets, Settings
 from .sweep import Sweep, estimate
 from ..models.devices import choose_device
 from ..store.runs import Run, data_label, encoders_note, revisions

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['advance', 'in_turn', 'fit_standalone', 'Trainer', 'run_name', 'record_run', 'threads', 'final_weights']
 
-# %% ../../nbs/experiments/stages.ipynb #6368edd4
+# %% ../../nbs/experiments/stages.ipynb #979878c0
 import platform
 import re
 import time
@@ -24,8 +24,8 @@ from safetensors.torch import load_file, save_file
 
 from ..data.catalog import TABLE_OPTIONS
 from .config import Experiment, Learner, new_learner, new_stage, open_given
+from .options import Settings
 from .registry import load_methods, resolve
-from .settings import Settings
 from ..models.devices import choose_device, explain_memory
 from ..store.folders import FORMAT, StageFolder, Store
 from ..store.runs import Run, same_scores

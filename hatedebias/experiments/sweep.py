@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Sweep', 'estimate', 'sweep']
 
-# %% ../../nbs/experiments/sweep.ipynb #a8774feb
+# %% ../../nbs/experiments/sweep.ipynb #f6e3a813
 import sys
 import time
 from collections.abc import Sequence
@@ -22,11 +22,11 @@ import hatedebias
 from ..data.options import TableOptions
 from ..evaluation.slices import records
 from ..evaluation.verdicts import mark_collapsed
-from .cluster import WorkerCount, Workers, cores
+from .cluster import Workers, cores
 from .config import Experiment, new_learner, new_stage, open_given
 from .grid import Job, Node, grow, list_jobs, list_orders
+from .options import Loading, Settings, WorkerCount
 from .scheduler import prepare, run_jobs
-from .settings import Loading, Settings
 from .stages import run_name, threads
 from ..models.devices import choose_device
 from ..store.folders import Store

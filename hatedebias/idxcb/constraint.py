@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['FORMS', 'cell_weights', 'draw_chances', 'Constraint', 'form_of']
 
-# %% ../../nbs/idxcb/constraint.ipynb #9e416394
+# %% ../../nbs/idxcb/constraint.ipynb #a65789f6
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
+from annotated_types import Interval
 from torch import Tensor
 
 from ..data.folds import deal
@@ -19,7 +20,7 @@ from .vanilla import beside_batch
 from ..models.classifier import Classifier, Output
 from ..models.devices import send
 from ..support.errors import InputError
-from ..support.options import Range, Weight
+from ..support.options import Weight
 from ..training.method import alias
 from ..training.rows import Rows, Stage
 
@@ -36,12 +37,12 @@ def draw_chances(cells: Cells, weight: np.ndarray) -> np.ndarray:
     overall = (np.bincount(cells.label, weight, 2) / cells.totals.clip(1))[cells.classes]
     return (own + overall) / (2 * weight.sum())
 
-# %% ../../nbs/idxcb/constraint.ipynb #ae557423
+# %% ../../nbs/idxcb/constraint.ipynb #811a8320
 class Constraint(WordMethod, name="constraint"):
     "Penalise word gaps on rows that are kept out of the task loss."
 
     beta: Weight = 0.6
-    constraint_share: Annotated[float, Range(0, 0.9, exclusive=True)] = 0.2
+    constraint_share: Annotated[float, Interval(gt=0, le=0.9)] = 0.2
     fned_weight: Weight = 1.0
     word_weight: Literal["equal", "support"] = "equal"
 

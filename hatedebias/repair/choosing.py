@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['choose', 'Candidate', 'as_it_is', 'train_candidates']
 
-# %% ../../nbs/repair/choosing.ipynb #4775a29b
+# %% ../../nbs/repair/choosing.ipynb #86607be9
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,8 +19,9 @@ from ..evaluation.slices import count
 from ..models.scorer import Scorer
 from .aims import Posts
 from .debiasers import debias_with
+from .options import Recipe
 from .teacher import Teacher, abusiveness, matching_threshold
-from .training import Recipe, fine_tune, imitate, margins, within
+from .training import fine_tune, imitate, margins, within
 from ..support.console import Progress
 from ..training.method import Method
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['debias']
 
-# %% ../../nbs/repair/debias.ipynb #4dfddc83
+# %% ../../nbs/repair/debias.ipynb #d5cd656a
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,10 +26,11 @@ from .case import Case, Request, build_case, check_rows, new_rows, request
 from .choosing import Candidate, as_it_is, train_candidates
 from .debiasers import choose_methods
 from .judging import over_limit
+from .options import Recipe
 from .record import FILES, by_attribute, notes_on, ship, verdict, write_rest
 from .state import Memory, recall
 from .summary import Debiased
-from .training import Recipe, layers_to_train, margins, within
+from .training import layers_to_train, margins, within
 from ..shipping.card import model_name
 from ..support.console import Progress, progress_bar, say
 from ..support.errors import InputError

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WEIGHTS', 'SHARES', 'choose_methods', 'debias_with']
 
-# %% ../../nbs/repair/debiasers.ipynb #eae6696d
+# %% ../../nbs/repair/debiasers.ipynb #bef9da25
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,7 +18,8 @@ from ..evaluation.slices import count
 from ..experiments.registry import resolve, settings_of
 from ..models.scorer import Scorer
 from .aims import Posts
-from .training import Recipe, fit, margins, schedule_for
+from .options import Recipe
+from .training import fit, margins, schedule_for
 from ..support.console import Progress
 from ..support.errors import InputError
 from ..training.method import Method

@@ -6,25 +6,19 @@
 __all__ = ['Recipe', 'AimOptions', 'DebiasOptions']
 
 # %% ../../nbs/repair/options.ipynb #649430dd
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any
 
 from annotated_types import Interval
 
-from ..support.options import Count, OpenOptions, Options, Positive, Seed, Share, Weight
 from hatedebias.data.options import (
     Data,
-    FileOptions,
     GroupOptions,
-    Labels,
-    Layout,
-    ModelOptions,
-    Running,
     ScoringOptions,
-    TableOptions,
 )
+from ..support.options import Count, OpenOptions, Options, Positive, Seed, Share, Weight
 
 # %% ../../nbs/repair/options.ipynb #5471befc
 @dataclass(frozen=True, kw_only=True)

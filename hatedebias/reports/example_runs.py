@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['invented_rows', 'invent']
 
-# %% ../../nbs/reports/example_runs.ipynb #bff77886
+# %% ../../nbs/reports/example_runs.ipynb #527a63e6
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ..experiments.settings import Settings
+from ..experiments.options import Settings
 from ..store.folders import FORMAT, Store
 from ..support.files import digest
 

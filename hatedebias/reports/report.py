@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..experiments.options import ReportOptions
 from . import charts, tables
 from .comparison import compare
 from .document import CAPTIONS, Report
@@ -23,7 +24,6 @@ from ..store.folders import store_folder
 from ..store.runs import Run, stored_runs
 from ..support.errors import InputError, unknown
 from ..support.options import as_list, takes
-from ..experiments.options import ReportOptions
 from ..support.writer import publish
 
 # %% ../../nbs/reports/report.ipynb #29811010

@@ -6,7 +6,7 @@
 __all__ = ['headline_table', 'group_table', 'baseline_for', 'beside_the_baseline', 'beside_the_paper', 'gap_heatmap',
            'compare_bars', 'loss_curves']
 
-# %% ../../nbs/reports/single.ipynb #b2fcaff1
+# %% ../../nbs/reports/single.ipynb #9ca9521f
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
@@ -19,7 +19,7 @@ from matplotlib.patches import Rectangle
 import hatedebias
 from ..evaluation.resampling import estimate
 from ..evaluation.verdicts import collapsed, verdict
-from ..experiments.settings import Settings
+from ..experiments.options import Settings
 from .comparison import DRAWS, draw, usual_fpr
 from .measures import panel_of
 from .published import paper_name, published

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['has_paper', 'table_5', 'table_a1', 'table_6', 'table_7', 'table_a2', 'table_a5', 'table_a3', 'table_a4', 'table_a6']
 
-# %% ../../nbs/reports/tables.ipynb #f7cd5096
+# %% ../../nbs/reports/tables.ipynb #9259fbf8
 from collections.abc import Sequence
 from dataclasses import fields
 
@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..evaluation.intervals import holm
 from ..evaluation.resampling import wilcoxon_over_orders
-from ..experiments.settings import Settings
+from ..experiments.options import Settings
 from .measures import MATCHED, WEIGHTS, Measured, summarise
 from .published import published
 

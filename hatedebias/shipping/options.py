@@ -6,22 +6,15 @@
 __all__ = ['PredictOptions', 'ExportOptions']
 
 # %% ../../nbs/shipping/options.ipynb #c24d74b4
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, Union
+from typing import TYPE_CHECKING, Literal, Union
 
-from annotated_types import Interval
-
-from ..support.options import Count, OpenOptions, Options, Positive, Seed, Share, Weight
 from hatedebias.data.options import (
     Data,
     FileOptions,
-    GroupOptions,
-    Labels,
-    Layout,
     ModelOptions,
-    Running,
     ScoringOptions,
     TableOptions,
 )

@@ -15,8 +15,19 @@ from dataclasses import MISSING, dataclass, field, fields
 from functools import cache, wraps
 from numbers import Real
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, Union
-from typing import get_args, get_origin, overload
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Union,
+    get_args,
+    get_origin,
+    overload,
+)
 
 from annotated_types import Interval
 from docstring_parser import Docstring
