@@ -7,6 +7,8 @@ WARM := import distributed, hatedebias, ipykernel.kernelapp, papermill, seaborn;
 	from transformers import AutoModel, AutoTokenizer, BertModel, BertTokenizer
 # Tests run a process for each core, so each gets one thread.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false
+# The web page's style sheet and template travel inside the package.
+ASSETS := cp nbs/support/page.css nbs/support/page.jinja hatedebias/support/
 # The first page as Markdown, its links pointing into nbs/.
 README := .venv/bin/jupyter nbconvert --to markdown --stdout --log-level ERROR nbs/index.ipynb \
 	| sed -E 's,\]\(([a-z_/]+\.(ipynb|png|svg))([\#)]),](nbs/\1\3,g'
@@ -43,14 +45,14 @@ export: setup  ## write hatedebias/, the reference and README.md from nbs/; modu
 	.venv/bin/ruff format --quiet .
 	.venv/bin/nbdev-clean
 	find hatedebias -name '*.py' -delete
-	.venv/bin/nbdev-export
+	.venv/bin/nbdev-export && $(ASSETS)
 	.venv/bin/nbdev-test 'nbs/reference*' --save --n-workers 0
 	.venv/bin/nbdev-clean
 	$(README) > README.md
 
 fresh: .venv/.installed  ## fail if hatedebias/ or README.md is not what nbs/ exports
 	@copy=$$(mktemp -d) && trap 'rm -rf "$$copy"' EXIT && cp -R nbs pyproject.toml _quarto.yml "$$copy" \
-	&& (cd "$$copy" && nbdev-export) && diff -r -x __pycache__ -x _modidx.py -x py.typed "$$copy/hatedebias" hatedebias \
+	&& (cd "$$copy" && nbdev-export && $(ASSETS)) && diff -r -x __pycache__ -x _modidx.py -x py.typed "$$copy/hatedebias" hatedebias \
 	&& $(README) | diff - README.md \
 	|| { echo "The export is stale: run 'make export'." >&2; exit 1; }
 

@@ -105,6 +105,8 @@ website:
               - support/code.ipynb
               - support/console.ipynb
               - support/text.ipynb
+              - support/formatting.ipynb
+              - support/templates.ipynb
               - support/blocks.ipynb
               - support/document.ipynb
               - support/markup.ipynb

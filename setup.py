@@ -24,7 +24,11 @@ setup(
     # The papers' figures travel inside the wheel, so that reports work outside a checkout.
     packages=[*find_packages(include=["hatedebias", "hatedebias.*"]), "hatedebias.papers"],
     package_dir={"hatedebias.papers": "papers"},
-    package_data={"hatedebias": ["py.typed", "__init__.pyi"], "hatedebias.papers": ["*/published/*.csv"]},
+    package_data={
+        "hatedebias": ["py.typed", "__init__.pyi"],
+        "hatedebias.support": ["page.*"],
+        "hatedebias.papers": ["*/published/*.csv"],
+    },
     data_files=[("share/hatedebias", ["run.ipynb"])],  # the template for a sweep's notebooks
     include_package_data=False,
 )
