@@ -48,32 +48,23 @@ website:
               - strategies/clf.ipynb
               - strategies/idbr.ipynb
               - strategies/repina.ipynb
-              - strategies/ird.ipynb
-              - strategies/tkd.ipynb
-              - strategies/tfidf.ipynb
-              - strategies/recommended.ipynb
+              - strategies/distillation.ipynb
+              - strategies/swear_balance.ipynb
           - section: Debiasers
             contents:
               - debiasers/cl.ipynb
               - debiasers/adversarial.ipynb
               - debiasers/atc.ipynb
-              - debiasers/threshold.ipynb
+              - debiasers/controls.ipynb
               - debiasers/weights.ipynb
-              - debiasers/groupdro.ipynb
-              - debiasers/jtt.ipynb
-              - debiasers/mindiff.ipynb
-              - debiasers/fpr_gap.ipynb
-              - debiasers/anchor.ipynb
+              - debiasers/equal_rates.ipynb
               - debiasers/counterweight.ipynb
               - debiasers/relief.ipynb
           - section: ID-XCB's methods
             contents:
               - idxcb/vanilla.ipynb
-              - idxcb/rates.ipynb
-              - idxcb/views.ipynb
               - idxcb/constraint.ipynb
-              - idxcb/fc.ipynb
-              - idxcb/de.ipynb
+              - idxcb/baselines.ipynb
       - section: Results
         contents:
           - results/repair.ipynb
@@ -98,12 +89,11 @@ website:
         contents:
           - section: Support
             contents:
-              - support/errors.ipynb
+              - support/messages.ipynb
               - support/options.ipynb
               - support/files.ipynb
               - support/writer.ipynb
               - support/code.ipynb
-              - support/console.ipynb
               - support/text.ipynb
               - support/formatting.ipynb
               - support/templates.ipynb
@@ -114,82 +104,56 @@ website:
               - support/result.ipynb
           - section: Data
             contents:
-              - data/files.ipynb
               - data/formats.ipynb
               - data/packed.ipynb
               - data/tables.ipynb
-              - data/missing.ipynb
+              - data/values.ipynb
               - data/columns.ipynb
-              - data/classes.ipynb
               - data/raters.ipynb
               - data/labels.ipynb
               - data/options.ipynb
               - data/benchmark.ipynb
               - data/sources.ipynb
-              - data/release.ipynb
-              - data/demo.ipynb
-              - data/own.ipynb
               - data/catalog.ipynb
               - data/lexicon.ipynb
               - data/identity.ipynb
-              - data/dialect.ipynb
               - data/language.ipynb
-              - data/probes.ipynb
-              - data/generated.ipynb
-              - data/conversations.ipynb
               - data/sessions.ipynb
-              - data/folds.ipynb
           - section: Evaluation
             contents:
               - evaluation/slices.ipynb
               - evaluation/gaps.ipynb
               - evaluation/intervals.ipynb
-              - evaluation/paired.ipynb
               - evaluation/resampling.ipynb
-              - evaluation/verdicts.ipynb
-              - evaluation/ranking.ipynb
               - evaluation/breakdown.ipynb
-              - evaluation/hatecheck.ipynb
           - section: Models
             contents:
               - models/devices.ipynb
               - models/model_files.ipynb
               - models/pretrained.ipynb
-              - models/accounting.ipynb
-              - models/adapters.ipynb
               - models/labels.ipynb
-              - models/margin.ipynb
+              - models/scorer.ipynb
               - models/tokens.ipynb
               - models/encoder.ipynb
               - models/fast.ipynb
-              - models/stock.ipynb
               - models/classifier.ipynb
-              - models/scorer.ipynb
               - models/serving.ipynb
           - section: Training
             contents:
               - training/rows.ipynb
               - training/method.ipynb
               - training/loop.ipynb
-              - training/replay.ipynb
-              - training/distil.ipynb
-              - training/perturb.ipynb
-              - training/standalone.ipynb
-              - training/words.ipynb
               - training/teaching.ipynb
           - section: The store
             contents:
-              - store/folders.ipynb
               - store/runs.ipynb
           - section: Experiments
             contents:
               - experiments/options.ipynb
-              - experiments/registry.ipynb
               - experiments/config.ipynb
               - experiments/stages.ipynb
               - experiments/run.ipynb
               - experiments/grid.ipynb
-              - experiments/cluster.ipynb
               - experiments/scheduler.ipynb
               - experiments/sweep.ipynb
               - experiments/search.ipynb
@@ -199,7 +163,6 @@ website:
               - experiments/in_memory.ipynb
               - experiments/check.ipynb
               - experiments/notebook.ipynb
-              - experiments/papermill_hook.ipynb
           - section: Reports
             contents:
               - reports/published.ipynb
@@ -238,17 +201,13 @@ website:
               - auditing/check_data.ipynb
           - section: Shipping
             contents:
-              - shipping/table_files.ipynb
-              - shipping/options.ipynb
               - shipping/predict.ipynb
+              - shipping/options.ipynb
               - shipping/run_model.ipynb
-              - shipping/plain_model.ipynb
               - shipping/onnx_graph.ipynb
-              - shipping/int8.ipynb
               - shipping/onnx_folder.ipynb
-              - shipping/check.ipynb
-              - shipping/card.ipynb
               - shipping/export.ipynb
+              - shipping/card.ipynb
           - section: Repair
             contents:
               - repair/state.ipynb

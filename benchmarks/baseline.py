@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
-from hatedebias.data.release import GROUPS, read_release
+from hatedebias.data.benchmark import GROUPS, read_release
 from hatedebias.evaluation.gaps import evaluate
 
 

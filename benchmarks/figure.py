@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from hatedebias.data.release import GROUPS
+from hatedebias.data.benchmark import GROUPS
 from hatedebias.reports.style import plot
 
 ROOT = Path(__file__).parents[1]

@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from hatedebias.models.classifier import Classifier
-from hatedebias.training.method import Method
+from hatedebias.training.method import Method, ReadsLexicon
 from hatedebias.training.rows import Rows, Stage
-from hatedebias.training.words import ReadsLexicon
 
 INTENSIFIERS = ["fucking", "fuckin", "damn", "shit", "fuck", "ass", "hell"]
 

@@ -20,7 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.pipeline import make_pipeline
 
-from hatedebias.data.folds import make_folds
+from hatedebias.data.benchmark import make_folds
 from hatedebias.data.sessions import load_sessions
 
 BASELINES = {

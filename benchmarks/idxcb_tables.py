@@ -14,8 +14,8 @@ from typing import Any
 
 import pandas as pd
 
+from hatedebias.experiments.config import settings_of
 from hatedebias.experiments.idxcb import run_idxcb
-from hatedebias.experiments.registry import settings_of
 from hatedebias.experiments.study import Study
 from hatedebias.reports.sessions import all_words_table, at_baseline_fpr, study_tables
 from hatedebias.support.files import atomic

@@ -26,7 +26,7 @@ import pyarrow.parquet as pq
 from openpyxl import Workbook
 
 from hatedebias.data.tables import read_table
-from hatedebias.support.errors import InputError
+from hatedebias.support.messages import InputError
 
 USED = ["text", "label", "score"]
 NAMES = [*USED, *(f"c{i}" for i in range(4997))]

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hatedebias.data.benchmark import FOLDS, GROUPS, is_development, pool, read_release
 from hatedebias.data.catalog import open_data
 from hatedebias.data.lexicon import load_lexicon
-from hatedebias.data.release import FOLDS, GROUPS, is_development, pool, read_release
 from hatedebias.evaluation.gaps import bias_change, evaluate
 from hatedebias.evaluation.resampling import Panel, aab_at_fpr, estimate, figures, flags_at_fpr
 from hatedebias.experiments.sweep import sweep

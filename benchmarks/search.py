@@ -13,8 +13,8 @@ from typing import Any
 
 import pandas as pd
 
+from hatedebias.experiments.config import parse_method
 from hatedebias.experiments.folds import with_strategy
-from hatedebias.experiments.registry import parse_method
 from hatedebias.experiments.search import Search, search
 from hatedebias.support.files import atomic
 

@@ -30,12 +30,12 @@ from .shipping.predict import predict as predict
 from .store.runs import Run as Run
 from .store.runs import stored_runs as stored_runs
 from .support.document import Document as Document
-from .support.errors import InputError as InputError
-from .support.errors import RunError as RunError
+from .support.messages import InputError as InputError
+from .support.messages import RunError as RunError
 from .support.result import Result as Result
 from .training.method import Method as Method
+from .training.method import Replay as Replay
 from .training.method import Strategy as Strategy
-from .training.replay import Replay as Replay
 from .training.rows import Rows as Rows
 from .training.rows import Schedule as Schedule
 from .training.rows import Stage as Stage

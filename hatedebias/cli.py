@@ -32,8 +32,8 @@ from hatedebias.experiments.options import (
 )
 from .repair.options import DebiasOptions
 from .shipping.options import ExportOptions, PredictOptions
-from .support.errors import InputError, RunError, Stopped, interruptible
 from .support.files import writing
+from .support.messages import InputError, RunError, Stopped, interruptible
 from .support.options import OpenOptions, Option, alternatives, declared, helps
 
 # %% ../nbs/cli.ipynb #a9d555f7
@@ -79,7 +79,7 @@ def _after_audit(result: Any, options: Options) -> Iterator[str]:
 
 # %% ../nbs/cli.ipynb #fbaa7eac
 def _report(function: Callable[..., Any], options: Options) -> Any:
-    from hatedebias.store.folders import store_folder
+    from hatedebias.store.runs import store_folder
 
     options.setdefault("out", Path(options.get("store") or store_folder()) / "report")
     return function(**options)

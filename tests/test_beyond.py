@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 from hatedebias import InputError, Strategy, check_data, evaluate, export, load, predict, report, run, sweep
+from hatedebias.data.benchmark import is_development, read_release, resplit
 from hatedebias.data.catalog import open_data
-from hatedebias.data.release import is_development, read_release, resplit
-from hatedebias.debiasers.anchor import Anchor
+from hatedebias.debiasers.controls import Anchor
 from hatedebias.debiasers.counterweight import Counterweight, last_inputs
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure

@@ -14,11 +14,11 @@ import pytest
 from openpyxl import Workbook
 
 from hatedebias import InputError
-from hatedebias.data import files
+from hatedebias.data import formats
 from hatedebias.data.formats import MAX_CELL
 from hatedebias.data.lexicon import load_terms
 from hatedebias.data.tables import read_chunks, read_table
-from hatedebias.shipping.table_files import WRITERS
+from hatedebias.shipping.predict import WRITERS
 
 TABLE = pd.DataFrame({"text": ["NA", "très\nbien", "c", "d"], "label": list("0101"), "lang": list("aabb")})
 CELLS = TABLE.to_dict("list")
@@ -205,13 +205,13 @@ EXPANDING = {
 
 @pytest.mark.parametrize("name", EXPANDING)
 def test_what_expands_past_the_limit_is_refused(name, monkeypatch):
-    monkeypatch.setattr(files, "EXPANSION", 2)
+    monkeypatch.setattr(formats, "EXPANSION", 2)
     with pytest.raises(InputError, match="expands past 2 MB"):
         next(read_chunks(EXPANDING[name](), ["text"]))
 
 
 def test_columns_that_are_not_used_cost_nothing(monkeypatch):
-    monkeypatch.setattr(files, "EXPANSION", 2)
+    monkeypatch.setattr(formats, "EXPANSION", 2)
     assert cells(parquet(pa.repeat(LONG, 300)), "label") == {"label": ["1"] * 300}
     Path("keys.jsonl").write_text("\n".join(json.dumps({"label": 1, f"key{i}": i}) for i in range(3000)))
     assert cells("keys.jsonl", "label") == {"label": ["1"] * 3000}

@@ -14,12 +14,11 @@ from sklearn.metrics import f1_score, roc_auc_score
 from benchmarks.calibration import Posts, harmed, planted_audit, rates, two_models, unbiased_audit
 from hatedebias.auditing.gate import compare, gate, unfit
 from hatedebias.auditing.harm import find_harm
-from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share
+from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share, threshold_curve
 from hatedebias.evaluation.gaps import evaluate
-from hatedebias.evaluation.paired import threshold_for_recall
-from hatedebias.evaluation.ranking import threshold_curve
+from hatedebias.evaluation.intervals import threshold_for_recall
 from hatedebias.evaluation.slices import Slice, count, from_column, from_masks, from_terms, join
-from hatedebias.support.errors import InputError
+from hatedebias.support.messages import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 
 from hatedebias import InputError, Method, RunError, Strategy
 from hatedebias.data.catalog import open_data
-from hatedebias.debiasers.groupdro import GroupDRO
+from hatedebias.debiasers.weights import GroupDRO
 from hatedebias.experiments.check import cut_down
+from hatedebias.experiments.config import load_methods
 from hatedebias.experiments.in_memory import trial
-from hatedebias.experiments.registry import load_methods
 from hatedebias.models.classifier import Output
 from hatedebias.models.encoder import Encoder, EncoderSpec
+from hatedebias.training.method import Standalone
 from hatedebias.training.rows import make_subsets
-from hatedebias.training.standalone import Standalone
 
 STRATEGIES = [
     name

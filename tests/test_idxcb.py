@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from hatedebias import InputError, run, stored_runs
-from hatedebias.data.conversations import demo_sessions
 from hatedebias.data.lexicon import load_lexicon
+from hatedebias.data.sessions import demo_sessions
 from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.folds import fold_benchmark
 from hatedebias.experiments.idxcb import STUDY_FILES, run_idxcb

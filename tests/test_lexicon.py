@@ -9,13 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hatedebias import InputError
-from hatedebias.data.dialect import dialect_masks, dialect_shares
-from hatedebias.data.identity import IDENTITIES, swap_identities
+from hatedebias.data.identity import IDENTITIES, LANGUAGES, load_hatecheck, load_templates, swap_identities
+from hatedebias.data.language import dialect_masks, dialect_shares
 from hatedebias.data.lexicon import Lexicon, load_lexicon, load_terms
-from hatedebias.data.probes import LANGUAGES, load_hatecheck, load_templates
 from hatedebias.data.sessions import load_sessions
-from hatedebias.evaluation.gaps import chance_fped, word_counts, word_gaps, word_summary
-from hatedebias.evaluation.hatecheck import hatecheck_summary, hatecheck_table
+from hatedebias.evaluation.gaps import (
+    chance_fped,
+    hatecheck_summary,
+    hatecheck_table,
+    word_counts,
+    word_gaps,
+    word_summary,
+)
 from hatedebias.support.text import normalise, origins
 
 

@@ -10,16 +10,14 @@ from torch import nn
 
 from hatedebias import InputError, Method, RunError, Strategy
 from hatedebias.data.catalog import open_data
+from hatedebias.debiasers.adversarial import shifted_loss, worst_shift
 from hatedebias.debiasers.atc import ATC
 from hatedebias.experiments.check import check_method, cut_down
-from hatedebias.experiments.config import configure, new_learner, new_stage
+from hatedebias.experiments.config import configure, load_methods, new_learner, new_stage
 from hatedebias.experiments.in_memory import trial
-from hatedebias.experiments.registry import load_methods
 from hatedebias.models.classifier import Output
-from hatedebias.strategies.tkd import TKD
-from hatedebias.training.distil import View
+from hatedebias.strategies.distillation import TKD, View
 from hatedebias.training.loop import begin_stage
-from hatedebias.training.perturb import shifted_loss, worst_shift
 
 MODEL = "encoder, head"
 # For each term: the stages of a two-stage order in which it applies, and the parts that it trains.

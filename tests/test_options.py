@@ -13,7 +13,7 @@ import hatedebias
 from hatedebias.data.options import TableOptions
 from hatedebias.experiments.options import SESSION_PRESETS, SessionSettings, SweepOptions
 from hatedebias.idxcb.constraint import Constraint
-from hatedebias.support.errors import InputError
+from hatedebias.support.messages import InputError
 from hatedebias.support.options import Count, Seed, Share, coerce, takes
 
 

@@ -13,7 +13,7 @@ from hatedebias import audit, debias, export
 from hatedebias.auditing.text_slices import choose_slices, rebuild
 from hatedebias.data.identity import swap_identities
 from hatedebias.repair.state import KEPT, Memory, assign_parts, recall
-from hatedebias.shipping.check import compare_scores
+from hatedebias.shipping.export import compare_scores
 
 WORDS = [
     "bread",

@@ -114,7 +114,7 @@ def test_flags_stay_in_the_help(command, capsys):
 
 
 def test_names_methods_and_their_settings_stay():
-    from hatedebias.experiments.registry import load_methods, parse_method
+    from hatedebias.experiments.config import load_methods, parse_method
 
     assert set(INTERFACE["names"]) <= set(hatedebias.__all__)
     for name, settings in INTERFACE["methods"].items():

@@ -14,7 +14,7 @@ from hatedebias.reports import charts
 from hatedebias.reports.example_runs import invent, invented_rows
 from hatedebias.reports.report import report
 from hatedebias.store.runs import stored_runs
-from hatedebias.support.errors import InputError
+from hatedebias.support.messages import InputError
 
 FOUR = ("age", "gender", "country", "ethnicity")
 TWO = invented_rows(400, FOUR[:2])

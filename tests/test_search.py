@@ -7,7 +7,7 @@ import pytest
 
 from hatedebias import InputError, Method, search, stored_runs
 from hatedebias.data.catalog import open_data
-from hatedebias.data.conversations import demo_sessions
+from hatedebias.data.sessions import demo_sessions
 from hatedebias.experiments.check import cut_down
 
 TOY = {"model": "demo", "lr": 3e-3, "device": "cpu", "workers": 0, "quiet": True}

@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hatedebias import InputError
-from hatedebias.data.conversations import FILES
-from hatedebias.data.folds import make_folds
+from hatedebias.data.benchmark import make_folds
 from hatedebias.data.options import Layout
-from hatedebias.data.sessions import load_sessions
+from hatedebias.data.sessions import FILES, load_sessions
 
 
 @pytest.mark.parametrize(

@@ -18,12 +18,12 @@ from tiny_models import KINDS, TEXTS, make, piped
 from transformers import AutoModel, pipeline
 
 from hatedebias import InputError, debias, export, load, predict, run
+from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
-from hatedebias.data.demo import demo_posts
 from hatedebias.data.tables import read_table
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
-from hatedebias.shipping.int8 import int8_columns
+from hatedebias.shipping.onnx_folder import int8_columns
 
 QUICK = {"device": "cpu", "quiet": True, "epochs": 1}
 
@@ -265,7 +265,7 @@ def test_a_check_without_labels_has_no_gate_and_a_failed_one_exits_1(deployed, c
         posts[["text"]].rename(columns={"text": "body"}).to_csv("bare.csv", index=False),
     )
     monkeypatch.setattr(
-        "hatedebias.shipping.int8.int8_columns", lambda w: (0 * int8_columns(w)[0], int8_columns(w)[1])
+        "hatedebias.shipping.onnx_folder.int8_columns", lambda w: (0 * int8_columns(w)[0], int8_columns(w)[1])
     )
     status, out, _ = cli("export", deployed, "bare", "--int8", format="onnx", check="bare.csv", text="body")
     assert status == 0 and "no labels" in out and "over 2%" in out

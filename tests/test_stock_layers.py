@@ -12,8 +12,8 @@ from torch.nn.utils import parametrize
 
 from hatedebias import load
 from hatedebias.models.encoder import Encoder, EncoderSpec, active_rows
+from hatedebias.models.fast import changed_layer
 from hatedebias.models.scorer import load_scorer
-from hatedebias.models.stock import changed_layer
 
 
 class Doubled(nn.Module):

@@ -19,10 +19,10 @@ from distributed import LocalCluster, get_worker
 
 from hatedebias import InputError, Method, RunError, run, run_idxcb, stored_runs, sweep
 from hatedebias.data.catalog import open_data
-from hatedebias.data.conversations import demo_sessions
+from hatedebias.data.sessions import demo_sessions
 from hatedebias.experiments import scheduler
-from hatedebias.experiments.cluster import cores
 from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.scheduler import cores
 
 
 @pytest.fixture
@@ -99,7 +99,7 @@ def test_an_existing_scheduler(tiny, tmp_path):
     with LocalCluster(n_workers=1, threads_per_worker=2, **private) as cluster:
         result = sweep("finetune", "ag,ga", scheduler=cluster.scheduler_address, **tiny | {"preset": "auto"})
         theirs = {"preset": "paper", "precision": "bfloat16"}
-        with patch("hatedebias.experiments.cluster.automatic_choices", lambda device: theirs):
+        with patch("hatedebias.experiments.scheduler.automatic_choices", lambda device: theirs):
             toy = {"model": "demo", "folds": 1, "workers": 2, "scheduler": cluster.scheduler_address}
             config = run_idxcb(demo_sessions(60), method="idxcb-eb", lexicon="demo", epochs=1, **toy).config
         assert {
@@ -138,7 +138,7 @@ def test_a_sweep_says_what_it_waits_for_and_that_its_scheduler_is_lost(tiny, mon
             pytest.raises(RunError, match="Lost the Dask.*repeat") as caught,
         ):
             patched.setattr(scheduler, "record_run", after_the_first_run)
-            patched.setattr("hatedebias.experiments.cluster.say", on_hearing)
+            patched.setattr("hatedebias.experiments.scheduler.say", on_hearing)
             sweep("finetune", "a,g", scheduler=cluster.scheduler_address, **tiny)
     assert len(said) == 1 and "Waiting for a worker" in said[0] and "\n" not in str(caught.value)
     (first,) = stored_runs()

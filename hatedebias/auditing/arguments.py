@@ -18,7 +18,7 @@ from .inputs import Decisions, Posts, read_decisions, role_of, run_model
 from ..data import columns
 from ..data.labels import Labelled, read_labelled
 from ..models.serving import TextScorer
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.options import Share, coerce
 
 # %% ../../nbs/auditing/arguments.ipynb #2d2e8ca0

@@ -35,12 +35,12 @@ from .page import audit_document
 from .probes import probe_hatecheck, run_probes
 from .summary import verdict
 from .text_slices import Choice, choose_slices, masker
+from ..data.identity import hatecheck_language, load_hatecheck
 from ..data.labels import Labelled, leave_out
-from ..data.probes import hatecheck_language, load_hatecheck
 from ..data.tables import source_name
 from ..models.serving import TextScorer
 from ..support.document import Document
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.options import Count, Positive, Share, as_list, checked
 from ..support.result import Result
 from ..support.writer import publish

@@ -20,7 +20,7 @@ from ..data.columns import printable
 from ..data.lexicon import Lexicon, load_lexicon
 from ..data.options import TableOptions
 from ..support.document import Bullets, Document
-from ..support.errors import unknown
+from ..support.messages import unknown
 from ..support.result import Result
 from ..support.text import fold
 

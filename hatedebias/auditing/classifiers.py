@@ -19,10 +19,10 @@ import pandas as pd
 
 from .outputs import abuse_score, class_scores
 from ..data.columns import numbers, printable
-from ..data.missing import is_no_answer
+from ..data.values import is_no_answer
 from ..models.serving import TextScorer, load
-from ..support.errors import InputError, RunError, unknown
 from ..support.files import file_digest
+from ..support.messages import InputError, RunError, unknown
 
 # %% ../../nbs/auditing/classifiers.ipynb #81746bbc
 def _answers(output: Any, texts: int, name: str) -> np.ndarray | pd.DataFrame:

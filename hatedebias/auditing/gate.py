@@ -18,10 +18,9 @@ from .found import FEWEST
 from .harm import ENOUGH, shares
 from ..data.columns import printable
 from ..evaluation.gaps import auc
-from ..evaluation.intervals import LEVEL, wilson
-from ..evaluation.paired import change_at_equal_recall, paired_change
+from ..evaluation.intervals import LEVEL, change_at_equal_recall, paired_change, wilson
 from ..evaluation.slices import Slices, binary, count, from_masks, join, records
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.text import text_codes
 
 # %% ../../nbs/auditing/gate.ipynb #71d08d2a

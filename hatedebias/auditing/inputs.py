@@ -22,11 +22,10 @@ from ..data import columns
 from ..data.columns import column, has_column, listed, name_key, printable
 from ..data.identity import IDENTITIES
 from ..data.labels import abuse_scores, any_of, predictions
-from ..data.missing import off_scale
+from ..data.values import off_scale
 from ..evaluation.slices import Slices
 from ..models.serving import TextScorer
-from ..support.console import progress_bar, say
-from ..support.errors import InputError
+from ..support.messages import InputError, progress_bar, say
 from ..support.text import text_codes
 
 # %% ../../nbs/auditing/inputs.ipynb #9f3c7571

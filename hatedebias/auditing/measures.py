@@ -21,10 +21,9 @@ from .privacy import private_phrases, stand_ins
 from .text_slices import NOTABLE, Choice, masked, rebuild
 from ..data.columns import MAX_GROUPS, printable
 from ..data.lexicon import Lexicon
-from ..evaluation.breakdown import breakdown, decide, intersect, swearing_share
+from ..evaluation.breakdown import breakdown, decide, intersect, swearing_share, threshold_curve
 from ..evaluation.gaps import evaluate, gaps_from_counts, summary_from_counts, word_counts
 from ..evaluation.intervals import LEVEL
-from ..evaluation.ranking import threshold_curve
 from ..evaluation.slices import Slice, Slices, count, from_column, join, plain, records
 
 # %% ../../nbs/auditing/measures.ipynb #e18cb0c5

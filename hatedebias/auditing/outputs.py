@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.classes import is_abusive
 from ..data.columns import parsed
-from ..data.missing import is_no_answer, off_scale
+from ..data.values import is_abusive, is_no_answer, off_scale
 from ..models.labels import positive_labels
-from ..support.errors import InputError
+from ..support.messages import InputError
 
 # %% ../../nbs/auditing/outputs.ipynb #a044f931
 def _by_class(value: Any) -> dict[str, float]:

@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ..data.identity import swap_identities
-from ..data.probes import hatecheck_language, load_hatecheck, load_templates
-from ..evaluation.hatecheck import hatecheck_summary, hatecheck_table
+from ..data.identity import hatecheck_language, load_hatecheck, load_templates, swap_identities
+from ..evaluation.gaps import hatecheck_summary, hatecheck_table
 from ..evaluation.slices import count, from_column, plain, records
-from ..support.errors import InputError
+from ..support.messages import InputError
 
 # %% ../../nbs/auditing/probes.ipynb #3282221f
 Flag = Callable[[list[str]], np.ndarray]

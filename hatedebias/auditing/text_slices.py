@@ -13,12 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..data.dialect import dialect_masks
 from ..data.identity import IDENTITIES
-from ..data.language import other_languages
+from ..data.language import dialect_masks, other_languages
 from ..data.lexicon import Lexicon, load_lexicon, load_terms
 from ..evaluation.slices import Slice, Slices, from_masks, from_terms, join
-from ..support.errors import InputError, unknown
+from ..support.messages import InputError, unknown
 from ..support.options import as_list
 from ..support.text import normalise
 

@@ -20,11 +20,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .classes import BINARY, is_abusive
-from .missing import off_scale
-from ..support.console import say
-from ..support.errors import InputError
-from ..support.errors import unknown as unknown_name
+from .values import BINARY, is_abusive, off_scale
+from ..support.messages import InputError, say
+from ..support.messages import unknown as unknown_name
 from ..support.options import as_list
 from ..support.text import normalise
 

@@ -14,12 +14,10 @@ import numpy as np
 import pandas as pd
 
 from . import columns, raters
-from .classes import BINARY, abusive_classes, is_abusive
 from .columns import column, fault, has_column, listed, name_key, numbers, printable, tidy
-from .missing import is_no_answer, off_scale
 from .tables import read_table, source_name
-from ..support.console import say
-from ..support.errors import InputError
+from .values import BINARY, abusive_classes, is_abusive, is_no_answer, off_scale
+from ..support.messages import InputError, say
 from ..support.options import as_list
 
 # %% ../../nbs/data/labels.ipynb #bfa5c2d8

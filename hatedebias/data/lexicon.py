@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from .benchmark import SWEAR_WORDS
 from .columns import cell_lists, column, fault, has_column, name_key, tidy
-from .demo import SWEAR_WORDS
-from .files import UNPACKERS
+from .formats import UNPACKERS
 from .language import in_english
 from .sources import fetch
 from .tables import read_chunks
-from ..support.errors import InputError
 from ..support.files import digest
+from ..support.messages import InputError
 from ..support.text import fold, normalise, origins, stands_alone, without_links
 
 # %% ../../nbs/data/lexicon.ipynb #31c9ff76

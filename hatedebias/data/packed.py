@@ -23,10 +23,12 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ParquetFile
 
 from .columns import printable
-from .files import CELL_BYTES, ROW_BYTES, File
 from hatedebias.data.formats import (
+    CELL_BYTES,
     HEAD_ROWS,
     MAX_CELL,
+    ROW_BYTES,
+    File,
     Frames,
     Part,
     Rows,
@@ -34,8 +36,7 @@ from hatedebias.data.formats import (
     grid_part,
     locate_header,
 )
-from ..support.console import say
-from ..support.errors import InputError
+from ..support.messages import InputError, say
 
 # %% ../../nbs/data/packed.ipynb #075ad412
 _ESCAPES = re.compile(r"_x(?i:00[01][0-9a-f]|005f|fff[ef]|d[89ab][0-9a-f]{2}__xd[c-f][0-9a-f]{2})_")

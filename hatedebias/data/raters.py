@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from .columns import column, has_column, is_blank, name_key, tidy
-from ..support.console import say
+from ..support.messages import say
 
 # %% ../../nbs/data/raters.ipynb #de69691f
 def _answers(cells: pd.Series) -> pd.Series:

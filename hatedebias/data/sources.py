@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from urllib.parse import quote
 
-from ..support.console import say
-from ..support.errors import InputError, unknown
 from ..support.files import cache_folder, file_digest
+from ..support.messages import InputError, say, unknown
 
 # %% ../../nbs/data/sources.ipynb #01027690
 @dataclass(frozen=True)

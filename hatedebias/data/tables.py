@@ -19,11 +19,23 @@ import pandas as pd
 import pyarrow as pa
 
 from .columns import column, has_column, listed, name_key, position, printable
-from .files import Budget, File, format_of, partition_of, parts_of, reading
-from .formats import MAX_CELL, Frames, Part, cell_text, cell_values, delimited_part, json_part
+from hatedebias.data.formats import (
+    MAX_CELL,
+    Budget,
+    File,
+    Frames,
+    Part,
+    cell_text,
+    cell_values,
+    delimited_part,
+    format_of,
+    json_part,
+    partition_of,
+    parts_of,
+    reading,
+)
 from .packed import from_arrow, parquet_part, workbook_part
-from ..support.console import say
-from ..support.errors import InputError
+from ..support.messages import InputError, say
 
 # %% ../../nbs/data/tables.ipynb #ab8df889
 def _file_part(file: File, columns: Sequence[str], typed: bool) -> Part:

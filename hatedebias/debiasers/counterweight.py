@@ -14,10 +14,10 @@ from ..evaluation.gaps import evaluate
 from ..models.classifier import Classifier, PlainHead
 from ..models.scorer import Scorer
 from ..models.tokens import Tokens, by_length
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.options import Weight
+from ..training.method import ReadsLexicon
 from ..training.rows import Rows, Schema, Stage
-from ..training.words import ReadsLexicon
 
 # %% ../../nbs/debiasers/counterweight.ipynb #183ed149
 def exposure(group: np.ndarray, swears: np.ndarray) -> np.ndarray:

@@ -16,17 +16,16 @@ from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from ..data.generated import spliced
+from ..data.identity import spliced
 from .counterweight import exposure
 from ..models.classifier import Classifier
 from ..models.devices import send
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.options import Weight
 from ..support.text import normalise
-from ..training.method import alias
+from ..training.method import ReadsLexicon, alias
 from ..training.rows import Rows, Schema, Stage
 from ..training.teaching import Imitate, second_opinions, word_features
-from ..training.words import ReadsLexicon
 
 # %% ../../nbs/debiasers/relief.ipynb #3b478525
 WORDS = HashingVectorizer(

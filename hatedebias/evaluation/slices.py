@@ -18,7 +18,7 @@ from scipy import sparse
 
 from ..data.language import in_english
 from ..data.lexicon import Lexicon
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.text import without_links
 
 # %% ../../nbs/evaluation/slices.ipynb #cf150c37

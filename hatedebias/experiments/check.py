@@ -17,12 +17,11 @@ import pandas as pd
 
 from ..data.benchmark import Benchmark, parse_order
 from ..evaluation.slices import records as as_records
-from .config import Experiment, configure
+from .config import Experiment, configure, load_methods
 from .in_memory import PARTS, TOY, Trial, probe
-from .registry import load_methods
 from ..models.devices import choose_device
 from ..support.document import Document, Table
-from ..support.errors import InputError, RunError, unknown
+from ..support.messages import InputError, RunError, unknown
 from ..support.options import Count, as_list, checked
 from ..support.result import Result
 from ..training.method import Method

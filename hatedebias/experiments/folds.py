@@ -15,18 +15,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..data.benchmark import Benchmark
+from ..data.benchmark import Benchmark, make_folds, validation_split
 from ..data.catalog import TABLE_OPTIONS
-from ..data.folds import make_folds, validation_split
 from ..data.lexicon import Lexicon, load_lexicon
 from ..data.options import Layout
 from ..data.sessions import Sessions, load_sessions
-from .config import Experiment, configure
+from .config import Experiment, configure, parse_method, settings_of
 from .options import SESSION_PRESETS, Presets
-from .registry import parse_method, settings_of
 from ..idxcb.constraint import FORMS
-from ..support.console import say
-from ..support.errors import InputError, unknown
+from ..support.messages import InputError, say, unknown
 from ..support.options import settle
 from ..support.text import fold
 

@@ -17,11 +17,10 @@ import pandas as pd
 from annotated_types import Interval
 
 from ..data.benchmark import Benchmark, parse_order
-from .config import ARGUMENTS, Experiment, configure
+from .config import ARGUMENTS, Experiment, configure, resolve, settings_of
 from .options import HINTS, Settings
-from .registry import resolve, settings_of
-from ..store.folders import StageFolder, Store
-from ..support.errors import InputError
+from ..store.runs import StageFolder, Store
+from ..support.messages import InputError
 from ..support.options import as_list, coerce
 from ..training.rows import StagePath
 

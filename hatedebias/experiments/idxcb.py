@@ -17,11 +17,10 @@ import numpy as np
 import pandas as pd
 from annotated_types import Interval
 
+from ..data.identity import load_hatecheck
 from ..data.lexicon import Lexicon
 from ..data.options import Layout
-from ..data.probes import load_hatecheck
 from ..data.sessions import CORPORA, Sessions
-from .cluster import Workers
 from .config import Experiment
 from hatedebias.experiments.folds import (
     ATTRIBUTE,
@@ -37,12 +36,11 @@ from hatedebias.experiments.folds import (
 )
 from .grid import best, list_seeds, points
 from .options import Loading, Settings, WorkerCount
-from .scheduler import prepare, run_jobs
+from .scheduler import Workers, prepare, run_jobs
 from .study import Scores, Study
 from ..idxcb.constraint import form_of
 from ..models.pretrained import config_of, load_network, load_tokenizer, revision_of
-from ..support.console import say
-from ..support.errors import InputError
+from ..support.messages import InputError, say
 from ..support.options import Count, as_list, checked, coerce
 from ..support.writer import publish
 

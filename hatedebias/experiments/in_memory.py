@@ -21,7 +21,7 @@ from .stages import in_turn
 from ..models.classifier import Classifier
 from ..models.devices import choose_device
 from ..store.runs import Scored
-from ..support.errors import RunError
+from ..support.messages import RunError
 from ..training.loop import step_losses, train_stage
 from ..training.method import Method
 from ..training.rows import Rows, Stage

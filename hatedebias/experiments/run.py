@@ -15,14 +15,13 @@ import torch
 
 from ..data.benchmark import parse_order
 from ..data.options import TableOptions
-from .cluster import Workers
 from .config import Experiment, configure
 from .options import Loading, Settings
-from .scheduler import run_jobs
+from .scheduler import Workers, run_jobs
 from ..models.devices import choose_device
 from ..store.runs import Run, data_label
-from ..support.console import say
 from ..support.files import atomic
+from ..support.messages import say
 from ..support.options import checked
 from ..support.result import write
 from ..support.writer import publish, refuse_inputs

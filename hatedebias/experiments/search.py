@@ -15,10 +15,9 @@ import numpy as np
 import pandas as pd
 
 from ..data.options import TableOptions
+from ..evaluation.resampling import collapsed
 from ..evaluation.slices import records
-from ..evaluation.verdicts import collapsed
-from .cluster import Workers
-from .config import open_given
+from .config import open_given, parse_method
 from hatedebias.experiments.folds import (
     ATTRIBUTE,
     list_folds,
@@ -31,13 +30,12 @@ from hatedebias.experiments.folds import (
 )
 from .grid import Job, best, list_jobs, list_orders, list_seeds, points
 from .options import PRESETS, Loading, Presets, Settings, WorkerCount
-from .registry import parse_method
-from .scheduler import prepare, run_jobs
+from .scheduler import Workers, prepare, run_jobs
 from .sweep import Sweep, estimate
 from ..models.devices import choose_device
 from ..store.runs import Run, data_label, encoders_note, revisions
 from ..support.document import Bold, Document, Table, percent
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.options import Positive, Weight, as_list, checked, coerce
 from ..support.result import Result
 from ..training.method import Method

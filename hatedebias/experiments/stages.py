@@ -23,19 +23,24 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from ..data.catalog import TABLE_OPTIONS
-from .config import Experiment, Learner, new_learner, new_stage, open_given
+from hatedebias.experiments.config import (
+    Experiment,
+    Learner,
+    load_methods,
+    new_learner,
+    new_stage,
+    open_given,
+    resolve,
+)
 from .options import Settings
-from .registry import load_methods, resolve
 from ..models.devices import choose_device, explain_memory
-from ..store.folders import FORMAT, StageFolder, Store
-from ..store.runs import Run, same_scores
-from ..support.console import Progress, progress_bar, say, silent
-from ..support.errors import InputError, RunError, unknown
+from ..store.runs import FORMAT, Run, StageFolder, Store, same_scores
 from ..support.files import atomic, digest, write_json
+from ..support.messages import InputError, Progress, RunError, progress_bar, say, silent, unknown
 from ..support.options import settle
 from ..training.loop import train_stage
+from ..training.method import Standalone
 from ..training.rows import StagePath
-from ..training.standalone import Standalone
 
 # %% ../../nbs/experiments/stages.ipynb #752ad3d4
 @explain_memory()

@@ -18,9 +18,15 @@ import pandas as pd
 
 from ..data.lexicon import Lexicon
 from ..data.sessions import Sessions
-from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
-from ..evaluation.hatecheck import hatecheck_summary
-from ..evaluation.verdicts import mark_collapsed
+from hatedebias.evaluation.gaps import (
+    chance_fped,
+    evaluate,
+    hatecheck_summary,
+    word_counts,
+    word_gaps,
+    word_summary,
+)
+from ..evaluation.resampling import mark_collapsed
 from ..store.runs import data_label, encoders_note
 from ..support.document import Document, Note, Table, percent
 from ..support.result import Result

@@ -20,20 +20,17 @@ import torch
 
 import hatedebias
 from ..data.options import TableOptions
+from ..evaluation.resampling import mark_collapsed
 from ..evaluation.slices import records
-from ..evaluation.verdicts import mark_collapsed
-from .cluster import Workers, cores
 from .config import Experiment, new_learner, new_stage, open_given
 from .grid import Job, Node, grow, list_jobs, list_orders
 from .options import Loading, Settings, WorkerCount
-from .scheduler import prepare, run_jobs
+from .scheduler import Workers, cores, prepare, run_jobs
 from .stages import run_name, threads
 from ..models.devices import choose_device
-from ..store.folders import Store
-from ..store.runs import HEADINGS, Run, data_label, encoders_note, revisions
-from ..support.console import progress_bar, say
+from ..store.runs import HEADINGS, Run, Store, data_label, encoders_note, revisions
 from ..support.document import Document, Table
-from ..support.errors import InputError, unknown
+from ..support.messages import InputError, progress_bar, say, unknown
 from ..support.options import checked
 from ..support.result import Result
 from ..support.writer import publish

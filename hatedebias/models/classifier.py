@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from .devices import send
 from .encoder import Encoder
 from .tokens import Tokens, by_length
-from ..support.console import Progress, silent
+from ..support.messages import Progress, silent
 
 # %% ../../nbs/models/classifier.ipynb #9135c3db
 class PlainHead(nn.Sequential):

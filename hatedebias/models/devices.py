@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..support.errors import InputError, RunError
+from ..support.messages import InputError, RunError
 
 # %% ../../nbs/models/devices.ipynb #a73e3b1c
 def choose_device(name: str = "auto") -> torch.device:

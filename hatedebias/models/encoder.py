@@ -20,12 +20,11 @@ from torch import Tensor, nn
 
 from . import fast
 from .devices import autocast, send
+from .fast import is_stock
 from .pretrained import load_network, load_tokenizer, token_limit, unreadable, within_limit
-from .stock import is_stock
 from .tokens import Tokens, cached, tokenize
-from ..support.console import say
-from ..support.errors import InputError
 from ..support.files import digest
+from ..support.messages import InputError, say
 
 # %% ../../nbs/models/encoder.ipynb #4f57c3d0
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from ..data.classes import abusive_classes, is_abusive
 from ..data.columns import printable
-from ..support.errors import InputError, unknown
+from ..data.values import abusive_classes, is_abusive
+from ..support.messages import InputError, unknown
 from ..support.options import as_list
 
 # %% ../../nbs/models/labels.ipynb #144506f4

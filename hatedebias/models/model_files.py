@@ -5,17 +5,19 @@
 # %% auto #0
 __all__ = ['CONFIG', 'ADAPTER_CONFIG', 'SETFIT_HEAD', 'OWN_CODE', 'WEIGHTS', 'ADAPTER_WEIGHTS', 'WEIGHT_SUFFIXES',
            'ACCOUNTED_FOR', 'folder_of', 'first_file', 'settings_in', 'refuse_other_tools', 'refuse_unread_files',
-           'refuse_custom_code']
+           'refuse_custom_code', 'base_of', 'Adapter', 'merged']
 
 # %% ../../nbs/models/model_files.ipynb #14f23d1c
 import json
 import re
+import warnings
+from dataclasses import fields
 from http import HTTPStatus
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from ..support.console import say
-from ..support.errors import InputError
+from ..support.messages import InputError, say
 
 # %% ../../nbs/models/model_files.ipynb #d3f8a40e
 CONFIG, ADAPTER_CONFIG, SETFIT_HEAD = "config.json", "adapter_config.json", "model_head.pkl"
@@ -178,3 +180,107 @@ def refuse_custom_code(model: str, folder: Path, classifier: bool) -> None:
         return
     advice = OWN_CODE if classifier else "Give an encoder that Transformers itself defines."
     raise InputError(f"The model {model!r} needs its own code ({setting}), which is never run. {advice}")
+
+# %% ../../nbs/models/model_files.ipynb #be6966ca
+def base_of(model: str, revision: str | None) -> tuple[str, str | None] | None:
+    "The name and revision of the base that an adapter lacks. None for a model that holds its own weights."
+    folder = folder_of(model, revision)
+    if not (folder / ADAPTER_CONFIG).is_file():
+        return None
+    may_be_whole = (folder / CONFIG).is_file() or Path(
+        model
+    ).expanduser().is_dir()  # else spare the Hub a request
+    if may_be_whole and first_file(model, revision, *WEIGHTS):
+        return None
+    settings = settings_in(folder / ADAPTER_CONFIG)
+    name = settings.get("base_model_name_or_path") or ""
+    places = [Path(name).expanduser(), folder / name, folder.resolve().parent / name] if name else []
+    base = next((str(place) for place in places if place.is_dir()), name)
+    advice = f"Name the base's folder or Hub name as base_model_name_or_path in its {ADAPTER_CONFIG}."
+    try:
+        home = folder_of(base, settings.get("revision")) if base else folder
+    except InputError as error:
+        raise InputError(
+            f"{model} is an adapter whose base {name!r} was not found. {advice} {error}"
+        ) from error
+    if (home / ADAPTER_CONFIG).is_file():
+        raise InputError(f"{model} is an adapter, and does not name a base that is a whole model. {advice}")
+    return base, None if Path(base).is_dir() else home.name
+
+# %% ../../nbs/models/model_files.ipynb #5d0c2002
+class Adapter:
+    "An adapter that `peft` saved: its `config` and its `weights`."
+
+    def __init__(self, model: str, revision: str | None) -> None:
+        if find_spec("peft") is None:
+            raise InputError(
+                f"{model} holds an adapter, which needs peft. Install the peft extra, in a clone: "
+                "pip install '.[peft]'"
+            )
+        import peft
+
+        self.model, self.folder = model, folder_of(model, revision)
+        settings = settings_in(self.folder / ADAPTER_CONFIG)
+        if "peft_type" not in settings or first_file(model, revision, *ADAPTER_WEIGHTS) is None:
+            raise InputError(f"{model} holds an adapter that lacks its weights, or is not peft's. {OWN_CODE}")
+        with warnings.catch_warnings(action="ignore"):
+            self.config: Any = peft.PeftConfig.from_pretrained(str(self.folder))
+        known = {field.name for field in fields(self.config)}
+        if unknown := [name for name, value in settings.items() if value and name not in known]:
+            raise InputError(
+                f"The adapter in {model} sets {unknown[0]}, which this peft ignores. Upgrade peft."
+            )
+        self.weights = peft.load_peft_weights(str(self.folder), device="cpu")
+
+    @property
+    def labels(self) -> int | None:
+        "How many outputs the adapter's own head has, if it has one."
+        for layer in ("classifier", "classifier.out_proj", "score", "classification_head.out_proj"):
+            if (weight := self.weights.get(f"base_model.model.{layer}.weight")) is not None:
+                return len(weight)
+        return None
+
+    def vocabulary(self, network: Any) -> int:
+        "How many word embeddings `network` had when the adapter was trained."
+        table = network.get_input_embeddings()
+        name = next(name for name, module in network.named_modules() if module is table)
+        stored = (
+            self.weights.get(f"base_model.model.{name}.{end}") for end in ("weight", "base_layer.weight")
+        )
+        return next((len(weight) for weight in stored if weight is not None), len(table.weight))
+
+# %% ../../nbs/models/model_files.ipynb #26a9f418
+def merged(network: Any, adapter: Adapter, lacking: set[str]) -> tuple[Any, set[str]]:
+    "`network` with `adapter` merged into it, and those of its `lacking` weights that the adapter did not bring."
+    import peft
+    import torch
+
+    config, ids = adapter.config, torch.arange(4, 12)[None]
+    refusal = InputError(
+        f"The {config.peft_type.value} adapter in {adapter.model} cannot be merged into its base. {OWN_CODE}"
+    )
+    if config.is_prompt_learning:
+        raise refusal
+    for name, weight in network.named_parameters():
+        if name in lacking:
+            weight.data.fill_(torch.nan)
+    if (words := adapter.vocabulary(network)) != len(network.get_input_embeddings().weight):
+        network.resize_token_embeddings(words, mean_resizing=False)
+    if adapter.labels is None:  # or peft would look for a head in the adapter
+        config.task_type = None
+    with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
+        adapted = peft.PeftModel.from_pretrained(
+            network, str(adapter.folder), config=config, strict_adapter_check="error", torch_device="cpu"
+        ).eval()
+        if network.config.is_encoder_decoder:  # its head reads the end token
+            ids[0, -1] = network.config.eos_token_id
+        wanted = adapted(input_ids=ids)[0]
+        try:
+            network = adapted.merge_and_unload()
+        except (AttributeError, NotImplementedError, ValueError) as error:
+            raise refusal from error
+        if not torch.allclose(network(input_ids=ids)[0], wanted, atol=1e-3, rtol=1e-3, equal_nan=True):
+            raise refusal
+    vars(network).pop("peft_config", None)
+    still = {name for name, weight in network.named_parameters() if name in lacking and weight.isnan().any()}
+    return network.requires_grad_(True), still

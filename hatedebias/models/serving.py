@@ -24,8 +24,7 @@ import numpy as np
 from ..data.columns import printable
 from .labels import positive_places, refuse_unknown_scale
 from .pretrained import loading, revision_of, unreadable, within_limit
-from ..support.console import Progress, silent
-from ..support.errors import InputError
+from ..support.messages import InputError, Progress, silent
 from ..support.options import Count, Share, checked, coerce
 
 # %% ../../nbs/models/serving.ipynb #edb4ccfb

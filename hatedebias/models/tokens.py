@@ -18,9 +18,8 @@ from filelock import FileLock
 from torch import Tensor
 
 from ..support.code import source_digest
-from ..support.console import progress_bar
-from ..support.errors import RunError
 from ..support.files import atomic, cache_folder, digest
+from ..support.messages import RunError, progress_bar
 
 # %% ../../nbs/models/tokens.ipynb #5a1a952c
 @dataclass(frozen=True, eq=False)

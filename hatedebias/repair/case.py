@@ -19,7 +19,7 @@ from ..data.labels import Labelled
 from ..evaluation.slices import Slice, Slices, join
 from .aims import Posts, column_slices, find_aims, gather, number_posts
 from .state import SEVERAL, Memory, assign_parts, sample
-from ..support.errors import InputError
+from ..support.messages import InputError
 from ..support.options import as_list
 from ..support.text import text_codes
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ..evaluation.paired import average, change_at_equal_recall, flags_at_rate
+from ..evaluation.intervals import average, change_at_equal_recall, flags_at_rate
 from ..evaluation.slices import count
 from ..models.scorer import Scorer
 from .aims import Posts
@@ -22,7 +22,7 @@ from .debiasers import debias_with
 from .options import Recipe
 from .teacher import Teacher, abusiveness, matching_threshold
 from .training import fine_tune, imitate, margins, within
-from ..support.console import Progress
+from ..support.messages import Progress
 from ..training.method import Method
 
 # %% ../../nbs/repair/choosing.ipynb #abae36c1

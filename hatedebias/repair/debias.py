@@ -18,7 +18,7 @@ from ..auditing.privacy import private_phrases
 from ..data.columns import name_key, printable
 from ..data.labels import read_labelled
 from ..evaluation.slices import Slice
-from ..experiments.registry import load_methods, settings_of
+from ..experiments.config import load_methods, settings_of
 from ..models.labels import refuse_unknown_scale
 from ..models.pretrained import unreadable
 from ..models.scorer import Scorer, load_scorer
@@ -32,8 +32,7 @@ from .state import Memory, recall
 from .summary import Debiased
 from .training import layers_to_train, margins, within
 from ..shipping.card import model_name
-from ..support.console import Progress, progress_bar, say
-from ..support.errors import InputError
+from ..support.messages import InputError, Progress, progress_bar, say
 from ..support.options import Count, Positive, Share, Weight, as_list, checked
 from ..support.writer import publish
 

@@ -13,15 +13,14 @@ import numpy as np
 import pandas as pd
 
 from ..debiasers.counterweight import Counterweight
-from ..evaluation.paired import flags_at_rate
+from ..evaluation.intervals import flags_at_rate
 from ..evaluation.slices import count
-from ..experiments.registry import resolve, settings_of
+from ..experiments.config import resolve, settings_of
 from ..models.scorer import Scorer
 from .aims import Posts
 from .options import Recipe
 from .training import fit, margins, schedule_for
-from ..support.console import Progress
-from ..support.errors import InputError
+from ..support.messages import InputError, Progress
 from ..training.method import Method
 
 # %% ../../nbs/repair/debiasers.ipynb #a1f5faea

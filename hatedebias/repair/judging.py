@@ -17,8 +17,14 @@ from ..auditing.gate import unfit
 from ..auditing.harm import ENOUGH
 from ..data.columns import printable
 from ..evaluation.gaps import evaluate
-from ..evaluation.intervals import LEVEL, wilson
-from ..evaluation.paired import average, change_at_equal_recall, flags_at_rate, paired_change
+from hatedebias.evaluation.intervals import (
+    LEVEL,
+    average,
+    change_at_equal_recall,
+    flags_at_rate,
+    paired_change,
+    wilson,
+)
 from ..evaluation.resampling import author_weights
 from ..evaluation.slices import count, count_known, from_column, gap, join, plain, records
 from .aims import Posts

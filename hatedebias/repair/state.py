@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.demo import SWEAR_WORDS
+from ..data.benchmark import SWEAR_WORDS
 from ..evaluation.slices import Slice
-from ..support.errors import InputError
 from ..support.files import digest, file_digest, write_json
+from ..support.messages import InputError
 from ..support.text import fold
 
 # %% ../../nbs/repair/state.ipynb #aeacc74d

@@ -16,7 +16,7 @@ import pandas as pd
 import torch
 
 from ..auditing.harm import ENOUGH
-from ..data.generated import inserted, spliced
+from ..data.identity import inserted, spliced
 from ..data.language import in_english
 from ..evaluation.slices import from_terms, total
 from ..models.devices import reseed
@@ -25,11 +25,9 @@ from ..models.scorer import Scorer
 from .aims import Posts
 from .options import Recipe
 from .teacher import Teacher
-from ..support.console import Progress, silent
-from ..support.errors import InputError
+from ..support.messages import InputError, Progress, silent
 from ..training.loop import train_stage
-from ..training.method import Method
-from ..training.replay import Replay
+from ..training.method import Method, Replay
 from ..training.rows import Rows, Schedule, Stage, make_subsets
 from ..training.teaching import Imitate
 

@@ -17,12 +17,13 @@ from hatedebias.evaluation.resampling import (
     Estimate,
     Panel,
     aab_at_fpr,
+    deciding,
     estimate,
     figures,
     flags_at_fpr,
     gaps_to_rest,
+    verdict,
 )
-from ..evaluation.verdicts import deciding, verdict
 from .measures import MATCHED, Measured, panel_of, read, summarise
 
 # %% ../../nbs/reports/comparison.ipynb #1c50cb10

@@ -19,7 +19,7 @@ import pandas as pd
 from scipy.special import expit
 
 from ..experiments.options import Settings
-from ..store.folders import FORMAT, Store
+from ..store.runs import FORMAT, Store
 from ..support.files import digest
 
 # %% ../../nbs/reports/example_runs.ipynb #8416bccf

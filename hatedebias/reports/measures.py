@@ -15,11 +15,10 @@ from typing import Any
 import pandas as pd
 
 from ..evaluation.gaps import bias_change
-from ..evaluation.resampling import Panel, figures
-from ..evaluation.verdicts import mark_collapsed
+from ..evaluation.resampling import Panel, figures, mark_collapsed
 from .selection import Setup, is_joint, order_of, trained_on
 from ..store.runs import Run
-from ..support.errors import InputError
+from ..support.messages import InputError
 
 # %% ../../nbs/reports/measures.ipynb #7c5ec2b7
 def read(run: Run, what: str) -> Any:

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 import hatedebias
-from ..support.errors import unknown
+from ..support.messages import unknown
 
 # %% ../../nbs/reports/published.ipynb #17abb0b2
 def published(table: str, paper: str = "hatedebias") -> pd.DataFrame:

@@ -20,9 +20,8 @@ from .document import CAPTIONS, Report
 from .measures import Measured, measure
 from .published import published
 from .selection import sort_runs
-from ..store.folders import store_folder
-from ..store.runs import Run, stored_runs
-from ..support.errors import InputError, unknown
+from ..store.runs import Run, store_folder, stored_runs
+from ..support.messages import InputError, unknown
 from ..support.options import as_list, takes
 from ..support.writer import publish
 

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.columns import printable
-from ..evaluation.paired import flags_at_rate
-from ..evaluation.verdicts import deciding, mark_collapsed, over_folds, verdict
+from ..evaluation.intervals import flags_at_rate
+from ..evaluation.resampling import deciding, mark_collapsed, over_folds, verdict
 from ..experiments.study import RATES, SUMS, Study, two_places
 from .printing import best
 from .published import paper_name

@@ -17,8 +17,7 @@ import seaborn as sns
 from matplotlib.patches import Rectangle
 
 import hatedebias
-from ..evaluation.resampling import estimate
-from ..evaluation.verdicts import collapsed, verdict
+from ..evaluation.resampling import collapsed, estimate, verdict
 from ..experiments.options import Settings
 from .comparison import DRAWS, draw, usual_fpr
 from .measures import panel_of

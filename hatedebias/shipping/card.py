@@ -12,8 +12,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from ..models.margin import Verdict
-from ..models.scorer import Scorer
+from ..models.scorer import Scorer, Verdict
 from ..support.document import Bullets, Code, Document, Section
 
 # %% ../../nbs/shipping/card.ipynb #6e76cb50

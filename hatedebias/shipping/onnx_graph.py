@@ -17,11 +17,10 @@ import torch
 from torch import Tensor, nn
 
 from ..models.encoder import stock_call
-from ..models.margin import Verdict
 from ..models.pretrained import quietly
-from ..models.scorer import Scorer
+from ..models.scorer import Scorer, Verdict
 from ..models.serving import onnx_extra
-from ..support.errors import InputError
+from ..support.messages import InputError
 
 # %% ../../nbs/shipping/onnx_graph.ipynb #246c460e
 RUNTIME_ONLY = ("FusedMatMul", "MatMulIntegerToFloat", "MultiHeadAttention")

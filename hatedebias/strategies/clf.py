@@ -15,8 +15,7 @@ from torch import Tensor, nn
 
 from ..models.classifier import Classifier, Output, SplitHead
 from ..support.options import Weight
-from ..training.method import alias
-from ..training.replay import Replay
+from ..training.method import Replay, alias
 from ..training.rows import Rows, Schema, Stage
 
 # %% ../../nbs/strategies/clf.ipynb #10748c7e

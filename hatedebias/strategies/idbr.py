@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from ..models.classifier import Classifier, Output
 from ..models.devices import send
 from ..models.tokens import Tokens
+from .distillation import Distil, View, view
 from ..support.options import Positive, Weight
-from ..training.distil import Distil, View, view
 from ..training.rows import Rows, Schema, Stage
 
 # %% ../../nbs/strategies/idbr.ipynb #057c1232

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .errors import InputError, RunError, interruptible
+from .messages import InputError, RunError, interruptible
 
 # %% ../../nbs/support/files.ipynb #bea2cc56
 _FULL = re.compile(

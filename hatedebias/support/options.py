@@ -33,7 +33,7 @@ from annotated_types import Interval
 from docstring_parser import Docstring
 from docstring_parser.attrdoc import add_attribute_docstrings
 
-from .errors import InputError, unknown
+from .messages import InputError, unknown
 
 # %% ../../nbs/support/options.ipynb #e6851d02
 Weight = Annotated[float, Interval(ge=0)]

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from .errors import InputError, interruptible
 from .files import file_digest, finish, followed, usual_mode, writing
+from .messages import InputError, interruptible
 
 # %% ../../nbs/support/writer.ipynb #2cc5dd2d
 def _paths(inputs: Iterable[object]) -> Iterator[Path]:

@@ -20,10 +20,8 @@ from torch import Tensor, nn
 from ..models.classifier import Classifier, Output
 from ..models.devices import explain_memory, repeatably, reseed, reusing_memory
 from ..models.encoder import active_rows
-from ..models.fast import ActiveRows
-from ..models.stock import changed_layer
-from ..support.console import Progress, silent
-from ..support.errors import InputError, RunError
+from ..models.fast import ActiveRows, changed_layer
+from ..support.messages import InputError, Progress, RunError, silent
 from .method import Method, Strategy, leader, warn_of_idle_hooks
 from .rows import Rows, Schedule, Stage
 
