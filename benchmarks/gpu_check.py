@@ -37,7 +37,7 @@ from hatedebias.training.loop import train_stage
 METHODS: dict[str, dict[str, Any]] = {
     "finetune+fgm+threshold": {"radius": 0.05, "fast": False},
     "er+pgd+reweight": {"radius": 0.05, "ascent_steps": 2, "train_layers": 1},
-    "mtl+mindiff+spare": {"clip": 1.0},
+    "mtl+mindiff": {"clip": 1.0},
     "clf+cl+groupdro": {},
     "idbr+atc": {"train_layers": 1},
     "repina+fpr-gap": {},

@@ -1,6 +1,6 @@
-"""Two ideas that `recommended` leaves out, kept so that their figures can be measured again.
+"""Two ideas that `swear-balance` leaves out, kept so that their figures can be measured again.
 
-hatedebias sweep --plugins benchmarks/ideas.py --methods recommended+intensify,recommended+average
+hatedebias sweep --plugins benchmarks/ideas.py --methods swear-balance+intensify,swear-balance+average
 """
 
 from dataclasses import replace

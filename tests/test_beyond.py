@@ -1,4 +1,4 @@
-"""The re-split, the data check, the cheap baselines and `recommended`."""
+"""The re-split, the data check, the cheap baselines and `swear-balance`."""
 
 import json
 from dataclasses import replace
@@ -17,6 +17,7 @@ from hatedebias.experiments.config import configure
 from hatedebias.experiments.in_memory import trial
 from hatedebias.models.scorer import load_scorer
 from hatedebias.training.loop import train_stage
+from hatedebias.training.method import ALIASES
 from hatedebias.training.rows import Schedule, Stage, make_subsets
 
 
@@ -64,18 +65,25 @@ def test_tfidf_stands_in_the_tables_beside_an_encoder(small, tiny):
 def test_explicit_arguments_override_the_alias(monkeypatch):
     monkeypatch.setattr("hatedebias.experiments.config.revision_of", lambda model, revision: model)
     monkeypatch.setattr("hatedebias.experiments.config.config_of", lambda model, revision: {})
-    own, told = (
-        configure("recommended", "demo", "quick", **given) for given in ({}, {"model": "demo", "lr": 0.1})
+    monkeypatch.setitem(
+        ALIASES, "mini", ("swear-balance", {"model": "MiniLM", "train_layers": 1, "lr": 1e-3})
     )
+    own, told = (configure("mini", "demo", "quick", **given) for given in ({}, {"model": "demo", "lr": 0.1}))
     assert own.own_model and "MiniLM" in own.settings.model and own.settings.train_layers == 1
     assert not told.own_model and (told.settings.model, told.settings.lr) == ("demo", 0.1)
 
 
-def test_recommended_keeps_the_protocol_and_ships(small, tiny):
-    result = run("ag", "recommended", quiet=True, **small | {"data": tiny})
+@pytest.mark.parametrize("method", ["recommended", "spare", "er+spare"])
+def test_a_dropped_method_is_unknown(method):
+    with pytest.raises(InputError, match="nknown method"):
+        configure(method, "demo", "quick")
+
+
+def test_swear_balance_keeps_the_protocol_and_ships(small, tiny):
+    result = run("ag", "swear-balance", train_layers=1, quiet=True, **small | {"data": tiny})
     assert len(result.records()[1]["replay"]["age"]) == 20
     blind = tiny.held_out["test"].assign(age="older", gender="male")
-    again = trial("recommended", "ag", data=replace(tiny, held_out={"test": blind}))
+    again = trial("swear-balance", "ag", train_layers=1, data=replace(tiny, held_out={"test": blind}))
     np.testing.assert_array_equal(again.scores, result.scores)
     blind[["text"]].to_csv("posts.csv", index=False)
     predict("posts.csv", model=export(result, "model"), out="scored.csv")

@@ -24,6 +24,7 @@ from hatedebias.data.tables import read_table
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
 from hatedebias.shipping.onnx_folder import int8_columns
+from hatedebias.training.method import ALIASES
 
 QUICK = {"device": "cpu", "quiet": True, "epochs": 1}
 
@@ -110,8 +111,9 @@ def test_export_retrains_dropped_weights_and_overwrites_nothing(small, cli):
     assert "Did you mean --format?" in cli("export", result.folder, "other", formt="onnx")[2]
 
 
-def test_export_retrains_a_run_that_unset_its_methods_default(small):
-    result = run("a", "recommended", **small, train_layers="none", quiet=True)
+def test_export_retrains_a_run_that_unset_its_methods_default(small, monkeypatch):
+    monkeypatch.setitem(ALIASES, "top-layer", ("finetune", {"train_layers": 1}))
+    result = run("a", "top-layer", **small, train_layers="none", quiet=True)
     next(Path("runs").rglob("weights.safetensors")).unlink()
     scores = load(export(result, "shipped")).score(open_data("demo").held_out["test"].text)
     np.testing.assert_allclose(scores, result.scores[-1], atol=1e-4)

@@ -29,6 +29,5 @@ class SwearReplay(Replay, ReadsLexicon, name="swear-replay"):
     def choose(self, model: Classifier, rows: Rows, quota: int, rng: np.random.Generator) -> np.ndarray:
         return replay_order(self.swears(rows), rows.label.cpu().numpy(), rows.author, rng)[:quota]
 
-# %% ../../nbs/strategies/swear_balance.ipynb #fd91c634
+# %% ../../nbs/strategies/swear_balance.ipynb #01b60299
 alias("swear-balance", "swear-replay+cap+counterweight")
-alias("recommended", "swear-balance", model="sentence-transformers/all-MiniLM-L6-v2", train_layers=1, lr=1e-3)

@@ -1,6 +1,6 @@
-"""Measure `recommended` beside the cheap baselines, and write the tables that the results pages read.
+"""Measure `swear-balance` beside the cheap baselines, and write the tables that the results pages read.
 
-python benchmarks/recommended.py [FOLDER]
+python benchmarks/swear_balance.py [FOLDER]
 
 Finished stages are kept in the run store, so an interrupted command carries on. Allow two hours on two cores.
 """
@@ -23,6 +23,7 @@ from hatedebias.experiments.sweep import sweep
 from hatedebias.store.runs import Run
 
 HERE = Path(__file__).parent
+# Swear-balance is measured with MiniLM's top layer. The baselines use the preset's encoder.
 FROZEN: dict[str, Any] = {"model": "sentence-transformers/all-MiniLM-L6-v2", "train_layers": 1, "lr": 1e-3}
 FIGURES = ("f1_macro", "fpr", "fnr", "aab")
 
@@ -33,10 +34,10 @@ def runs(methods: str, orders: str = "agce", **settings: Any) -> list[Run]:
 
 def ablation() -> list[Run]:
     shared: dict[str, Any] = {"orders": "agce,ecga", "split": "development"}
-    more = "recommended,recommended+spare,recommended+intensify,recommended+average"
+    more = "swear-balance,swear-balance+intensify,swear-balance+average"
     return [
-        *runs(more, plugins=str(HERE / "ideas.py"), **shared),
-        *runs("recommended", counterweight=0, **shared),
+        *runs(more, plugins=str(HERE / "ideas.py"), **shared, **FROZEN),
+        *runs("swear-balance", counterweight=0, **shared, **FROZEN),
         *runs("er+cap+counterweight,swear-replay+counterweight", **shared, **FROZEN),
     ]
 
@@ -76,10 +77,10 @@ def groups(run: Run, swears: np.ndarray) -> pd.DataFrame:
 
 
 def pooled(folds: list[Run]) -> Iterator[dict[str, Any]]:
-    "`recommended` less each other method, in AAB at one FPR, over the re-split's four test sets."
+    "`swear-balance` less each other method, in AAB at one FPR, over the re-split's four test sets."
     by_method = {
         name: [r for r in folds if r.config["method"] == name]
-        for name in ("finetune", "clf+cl", "recommended")
+        for name in ("finetune", "clf+cl", "swear-balance")
     }
     scores = {name: np.concatenate([run.scores[-1] for run in own]) for name, own in by_method.items()}
     rows = pd.concat(open_data(name).held_out["test"] for name in FOLDS)
@@ -89,7 +90,7 @@ def pooled(folds: list[Run]) -> Iterator[dict[str, Any]]:
         panel = Panel(table["label"], dict(table[list(GROUPS)]), table["author"], draws=1000)
         usual = round(float(np.mean(scores["clf+cl"][kept][table["label"] == 0] >= 0.5)), 2)
         for fpr, method in product((usual, 0.22), scores):
-            aab, ours = (aab_at_fpr(panel, scores[m][kept], fpr) for m in (method, "recommended"))
+            aab, ours = (aab_at_fpr(panel, scores[m][kept], fpr) for m in (method, "swear-balance"))
             f1 = figures(panel, panel.errors(flags_at_fpr(table["label"], scores[method][kept], fpr)))[
                 "f1_macro"
             ]
@@ -120,14 +121,17 @@ def main(folder: str | Path = HERE.parent / "papers" / "hatedebias" / "measured"
     unseen, swears = ~is_development(test["author"]), load_lexicon("surge").find(test["text"]).sum(axis=1) > 0
     official = [
         *runs("tfidf,finetune,clf+cl,threshold,reweight,er+fpr-gap,er+mindiff"),
-        *runs("recommended", "all", seeds="0,1,2"),
+        *runs("swear-balance", "all", seeds="0,1,2", **FROZEN),
     ]
-    folds = [run for name in FOLDS for run in runs("finetune,clf+cl,recommended", data=name)]
+    folds = []
+    for name in FOLDS:
+        folds += [*runs("finetune,clf+cl", data=name), *runs("swear-balance", data=name, **FROZEN)]
     others = [
         *ablation(),
         *runs("tfidf,finetune", split="validation"),
         *runs("tfidf", data="hatedebias-resplit"),
-        *runs("tfidf,finetune,recommended", data="hatedebias-resplit", split="validation"),
+        *runs("tfidf,finetune", data="hatedebias-resplit", split="validation"),
+        *runs("swear-balance", data="hatedebias-resplit", split="validation", **FROZEN),
     ]
     records = [record(run, "three quarters", unseen) for run in official]
     records += [record(run, run.config["settings"]["split"]) for run in (*official, *folds, *others)]
