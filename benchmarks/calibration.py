@@ -71,8 +71,8 @@ def corpus(name: str) -> Posts:
     return Posts(texts, table["label"].to_numpy() == 1, join(len(texts), parts))
 
 
-def harmed(posts: Posts, score: np.ndarray) -> list[dict[str, Any]]:
-    return [r for r in find_harm(posts.label, score > 0, posts.slices, posts.texts, True) if r["harmed"]]
+def harmed(posts: Posts, score: np.ndarray) -> list[Slice]:
+    return [one.about for one in find_harm(posts.label, score > 0, posts.slices, posts.texts, True) if one.harmed]
 
 
 def rates(study: Callable[[Rng], Any], studies: int, seed: int = 0) -> Any:
@@ -87,7 +87,7 @@ def unbiased_audit(posts: Posts, size: int, fpr: float = 0.1, copies: bool = Fal
         some = posts.sample(rng, size, copies)
         long = np.log([len(text) + 1 for text in some.texts])
         found = [
-            r["kind"] == "found" for r in harmed(some, some.score(rng, fpr) + length * (long - long.mean()))
+            r.kind == "found" for r in harmed(some, some.score(rng, fpr) + length * (long - long.mean()))
         ]
         return [not all(found), any(found), bool(found)]
 
@@ -106,7 +106,7 @@ def planted_audit(posts: Posts, size: int, holding: int, fpr: float) -> Any:
         score[rows] += ndtri(fpr) - ndtri(0.1)
         listed = from_masks({"blorp": np.isin(np.arange(size), rows[:holding])}, "identity")
         found = harmed(Posts(texts, some.label, join(size, [some.slices, listed])), score)
-        return [any(r["name"] == "blorp" for r in found), any("zindle" in r["terms"] for r in found)]
+        return [any(r.name == "blorp" for r in found), any("zindle" in r.terms for r in found)]
 
     return study
 
@@ -133,7 +133,7 @@ def two_models(
         old, new = (shared + np.sqrt(own) * some.noise(rng) for _ in range(2))
         new += worse * some.slices.mask(some.slices.names.index("swearing"))
         found = (
-            [Slice(r["name"], "found", tuple(r["terms"])) for r in harmed(some, new) if r["kind"] == "found"]
+            [r for r in harmed(some, new) if r.kind == "found"]
             if fear
             else []
         )
@@ -200,7 +200,7 @@ def size(args: argparse.Namespace) -> Table:
         posts = Posts(texts, edos.label[first], edos.slices.take(first))
         feared = from_terms(texts, [Slice("feared", "found", ("money", "school", "dog", "zindle"))]).mask()
         score, start = posts.score(rng) + 1.5 * feared, time.process_time()
-        found = [r["name"] for r in harmed(posts, score) if r["kind"] == "found"]
+        found = [r.name for r in harmed(posts, score) if r.kind == "found"]
         seconds = time.process_time() - start
         tracemalloc.start()
         harmed(posts, score)

@@ -100,10 +100,10 @@ def test_a_record_has_fishers_test_and_leaves_unknown_rows_out_of_the_rest():
     group = ["a"] * 100 + ["b"] * 400 + ["c"] * 4 + [None] * 50
     flagged = np.r_[np.arange(100) < 30, np.arange(400) < 36, np.ones(54)]
     first, *others = find_harm(np.zeros(554), flagged, from_column(group, "team"))
-    assert (first["name"], first["column"], first["harmless"], first["fpr"]) == ("a", "team", 100, 0.3)
-    assert (first["fpr_rest"], first["excess"]) == pytest.approx((40 / 404, 30 - 4000 / 404))
-    assert first["p"] == pytest.approx(stats.fisher_exact([[30, 70], [40, 364]], "greater").pvalue / 0.4)
-    assert [(r["name"], r["status"]) for r in others] == [("c", "not enough data"), ("b", "no harm found")]
+    assert (first.about.name, first.about.column, first.harmless, first.fpr) == ("a", "team", 100, 0.3)
+    assert (first.fpr_rest, first.excess) == pytest.approx((40 / 404, 30 - 4000 / 404))
+    assert first.p == pytest.approx(stats.fisher_exact([[30, 70], [40, 364]], "greater").pvalue / 0.4)
+    assert [(r.about.name, r.status) for r in others] == [("c", "not enough data"), ("b", "no harm found")]
 
 
 @given(
@@ -143,15 +143,15 @@ def test_a_planted_harm_is_found_whether_listed_or_not(posts):
 def test_found_terms_rebuild_their_rows_in_any_script(posts):
     planted, score, place = plant(posts, " Ｃafé-au lait", "猫熊", " 🦆", " กล้วย", ". Because")
     found = harmed(planted, score)
-    rebuilt = from_terms(planted.texts, [Slice(r["name"], r["kind"], tuple(r["terms"])) for r in found])
+    rebuilt = from_terms(planted.texts, found)
     assert sorted(tuple(set(place[rebuilt.mask(i)])) for i in range(len(found))) == [(0,), (1,), (2,), (3,)]
-    assert [r["rows"] for r in found] == [160] * 4 and {"猫熊", "🦆"} < set(rebuilt.names)
+    assert rebuilt.member.sum(axis=0).tolist() == [160] * 4 and {"猫熊", "🦆"} < set(rebuilt.names)
 
 
 def test_a_word_is_found_even_if_it_alone_sets_its_posts_length():
     texts = [f"post {i:04}" + " about zindle" * (i % 20 == 0) for i in range(2000)]
     flagged = np.random.default_rng(0).random(2000) < np.where(np.arange(2000) % 20, 0.1, 0.5)
-    assert [r["terms"][0] for r in find_harm(np.zeros(2000), flagged, join(2000, []), texts, True)] == [
+    assert [r.about.terms[0] for r in find_harm(np.zeros(2000), flagged, join(2000, []), texts, True)] == [
         "zindle"
     ]
 
@@ -159,13 +159,13 @@ def test_a_word_is_found_even_if_it_alone_sets_its_posts_length():
 def test_what_a_listed_slice_covers_is_not_found_again(posts):
     planted, score, _ = plant(posts, " blorp tea", " blorps")
     listed = from_terms(planted.texts, [Slice("blorps", "own", ("blorp", "blorps"))])
-    assert [r["name"] for r in harmed(replace(planted, slices=listed), score)] == ["blorps"]
+    assert [r.name for r in harmed(replace(planted, slices=listed), score)] == ["blorps"]
 
 
 def test_repeated_texts_are_evidence_if_their_decisions_differ():
     group = np.repeat(["a", "b"], 300)
     flagged = np.random.default_rng(0).random(600) < np.where(group == "a", 0.4, 0.1)
-    assert find_harm(np.zeros(600), flagged, from_column(group), ["the same"] * 600)[0]["harmed"]
+    assert find_harm(np.zeros(600), flagged, from_column(group), ["the same"] * 600)[0].harmed
 
 
 @pytest.mark.parametrize("case", [{"copies": True}, {"scores": False}])

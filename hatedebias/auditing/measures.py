@@ -175,7 +175,7 @@ def _withhold(
     ]
     return found, replace(slices, about=tuple(shown.get(one, one) for one in slices.about))
 
-# %% ../../nbs/auditing/measures.ipynb #1ab67fd2
+# %% ../../nbs/auditing/measures.ipynb #8f8dbeef
 # fmt: off
 def measure(
     posts: Posts, decided: Decisions, choice: Choice, *, old: Decisions | None = None,
@@ -188,6 +188,7 @@ def measure(
     slices = join(rows, columns + in_text)
     wanted = len(slices) or choice.found
     found = find_harm(posts.label, decided.flagged, slices, texts, choice.found, posts.copies) if wanted else []
+    found = [one.record() for one in found]
     figures["warnings"][:0] = [*find_warnings(posts, slices, figures["groups"]), *decided.warnings]
     if texts is not None and (examples or old):
         slices = join(rows, [slices, rebuild([one for one in found if one["kind"] == "found"], texts)])

@@ -61,7 +61,7 @@ def column_slices(rows: pd.DataFrame, post: np.ndarray, name: str) -> Slices:
     own = (rows["attribute"] == name).to_numpy()
     return from_column(cells_of(rows[own]).set_axis(post[own]).reindex(range(post.max() + 1)), name)
 
-# %% ../../nbs/repair/aims.ipynb #7365f5ae
+# %% ../../nbs/repair/aims.ipynb #5b172a66
 def _is_aim(record: Mapping[str, Any], named: bool, insist: bool) -> bool:
     thin = record["harmless"] < ENOUGH and record["column"] is None
     doubtful = (insist or record["status"] == "not enough data") and (thin or (record["gap"] or 0) > 0)
@@ -81,12 +81,14 @@ def find_aims(
     found = find_harm(
         label, flagged, join(len(texts), [columns, choice.build(list(texts))]), list(texts), choice.found
     )
-    settled, roles = {record["column"] for record in found if record["harmed"]}, {}
+    settled, roles = {record.about.column for record in found if record.harmed}, {}
     for record in found:
-        one = Slice.of(record)
-        if _is_aim(record, one in named if one.column is None else one.column not in settled, insist):
+        one = record.about
+        if _is_aim(
+            record.record(), one in named if one.column is None else one.column not in settled, insist
+        ):
             roles[one] = "repaired"
-        elif record["harmless"] >= ENOUGH:
+        elif (record.harmless or 0) >= ENOUGH:
             roles[one] = "watched"
     return roles
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TITLES', 'title_of', 'verdict_of', 'Debiased']
 
-# %% ../../nbs/repair/summary.ipynb #948b0e15
+# %% ../../nbs/repair/summary.ipynb #d1dd9947
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,25 +13,18 @@ from typing import Any
 
 import pandas as pd
 
-from ..auditing.privacy import is_withheld
+from ..evaluation.slices import Slice
 from ..data.columns import printable
 from ..support.document import Bold, Bullets, Document, Section, Table, percent
 from ..support.result import Result
 
-# %% ../../nbs/repair/summary.ipynb #376d423d
+# %% ../../nbs/repair/summary.ipynb #10a75a60
 TITLES = {"deployed": "The deployed model", "fine-tuned": "Plain fine-tuning", "repair": "The repair"}
 
 
 def title_of(one: Mapping[str, Any]) -> str:
     "A slice's name for a reader."
-    name = printable(one["name"], 30)
-    return (
-        f"{printable(one['column'], 30)}: {name}"
-        if one["column"]
-        else f"'{name}'"
-        if one["kind"] == "found" and not is_withheld(one)
-        else name
-    )
+    return Slice.of(one).title
 
 
 def _achieved(m: Mapping[str, Any]) -> Iterator[str]:
