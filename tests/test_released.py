@@ -1,16 +1,13 @@
-"""What release 0.1 stored still opens, and what was written against it still works.
+"""The two promises: what release 0.1's user docs showed still works, and what it stored still opens.
 
-`stored/record.py` wrote `stored/release_0_1` with that release's code: never write it again. Training drifts a little
-from one type of CPU to another. On the type that wrote them, HATEDEBIAS_SAME_CPU=1 allows no drift at all.
+`stored/record.py` wrote `stored/release_0_1` with that release's code: never write it again. `interface.json` lists
+what its reference showed. Nothing else is promised, so no test here holds an internal name in place.
 """
 
 import inspect
 import json
-import os
 import re
 import shutil
-import subprocess
-import sys
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -26,11 +23,11 @@ RELEASE = Path(__file__).parent / "stored/release_0_1"
 COMMANDS, INTERFACE = (
     json.loads((RELEASE / f"{name}.json").read_text()) for name in ("commands", "interface")
 )
-DRIFT = 0 if os.environ.get("HATEDEBIAS_SAME_CPU") else 0.02
-# On another CPU one decision can flip, and a test or a sum over rare words then jumps.
-JUMPY = re.compile(r"\.(t|p|fped|fned|fped_chance)$")
+# Broken on purpose, each with its step in CHANGELOG.md.
+DROPPED = {"recommended", "spare", "Document.title", "Document.blocks"}
+# Types of CPU round differently, and training magnifies that. Figures from stored scores may not drift at all.
+DRIFT = 0.02
 TOY = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3}
-OWN = {"data": "posts.csv", "attributes": "age,gender", **TOY}
 
 
 @pytest.fixture(autouse=True)
@@ -50,19 +47,27 @@ def differences(now, then, drift, where="", values=True):
         return
     elif isinstance(then, list) and isinstance(now, list):
         if not all(isinstance(item, str) and " " in item for item in then):
-            yield from [f"{where} has {len(now)} items, not {len(then)}"] * (len(now) != len(then))
+            if len(now) != len(then):
+                yield f"{where} has {len(now)} items, not {len(then)}"
             for i, pair in enumerate(zip(now, then)):
                 yield from differences(*pair, drift, f"{where}[{i}]")
     elif type(then) in (int, float) and type(now) in (int, float):
         slack = 0 if ".config" in where else drift * (200 if isinstance(then, int) else max(1, abs(then)))
-        if abs(now - then) > slack + 1e-9 and not (drift and JUMPY.search(where)):
+        if abs(now - then) > slack + 1e-9:
             yield f"{where} is {now}, not {then}"
     elif now != then and not (isinstance(then, str) and " " in then and isinstance(now, str)):
         yield f"{where} is {now!r}, not {then!r}"
 
 
 def assert_kept(now, then, drift=0, values=True):
-    assert not (found := list(differences(now, then, drift, values=values))), "\n".join(found)
+    found = list(differences(now, then, drift, values=values))
+    assert not found, "\n".join(found)
+
+
+def without(keys, value):
+    if isinstance(value, dict):
+        return {key: without(keys, inner) for key, inner in value.items() if key not in keys}
+    return [without(keys, inner) for inner in value] if isinstance(value, list) else value
 
 
 def again(cli, name):
@@ -93,7 +98,7 @@ def test_the_comparison_sees_a_lost_key_and_a_changed_figure():
     assert len(list(differences(now, then, 0.02))) == 3
 
 
-@pytest.mark.parametrize("name", INTERFACE["signatures"])
+@pytest.mark.parametrize("name", sorted(INTERFACE["signatures"].keys() - DROPPED))
 def test_arguments_keep_their_names_places_and_defaults(name):
     now = inspect.signature(reduce(getattr, name.split("."), hatedebias)).parameters
     for place, (argument, kind, default) in enumerate(INTERFACE["signatures"][name]):
@@ -106,6 +111,13 @@ def test_arguments_keep_their_names_places_and_defaults(name):
             assert (list(now).index(argument), now[argument].kind.name) == (place, kind)
 
 
+@pytest.mark.parametrize("name", INTERFACE["members"])
+def test_classes_keep_their_members(name):
+    cls = getattr(hatedebias, name)
+    now = {*dir(cls), *(field for base in cls.__mro__ for field in inspect.get_annotations(base))}
+    assert {f"{name}.{member}" for member in INTERFACE["members"][name] if member not in now} <= DROPPED
+
+
 @pytest.mark.parametrize("command", INTERFACE["flags"])
 def test_flags_stay_in_the_help(command, capsys):
     with suppress(SystemExit):
@@ -113,13 +125,12 @@ def test_flags_stay_in_the_help(command, capsys):
     assert not set(INTERFACE["flags"][command]) - set(re.findall(r"--[\w-]+", capsys.readouterr().out))
 
 
-def test_names_methods_and_their_settings_stay():
+def test_methods_and_their_settings_stay():
     from hatedebias.experiments.config import load_methods, parse_method
 
-    assert set(INTERFACE["names"]) <= set(hatedebias.__all__)
-    for name, settings in INTERFACE["methods"].items():
-        assert set(settings) <= load_methods()[name].settings().keys(), name
-    assert all(parse_method(alias) for alias in INTERFACE["aliases"])
+    for name in INTERFACE["methods"].keys() - DROPPED:
+        assert set(INTERFACE["methods"][name]) <= load_methods()[name].settings().keys(), name
+    assert all(parse_method(alias) for alias in set(INTERFACE["aliases"]) - DROPPED)
 
 
 @pytest.mark.parametrize("name, method", [("run", "clf+cl"), ("plugin", "er+parity")])
@@ -146,7 +157,11 @@ def test_the_released_plugin_passes_its_check():
 
 
 def test_a_study_repeats(cli):
-    assert_kept(again(cli, "idxcb"), COMMANDS["idxcb"]["printed"], 3 * DRIFT)
+    "A word here may have one harmless row, so one flipped decision can move a sum over words by 1, or a test."
+    now, then = again(cli, "idxcb"), COMMANDS["idxcb"]["printed"]
+    assert_kept(now, then, values=False)
+    assert_kept(now, without({"fped", "fned", "fped_chance", "t", "p"}, then), 3 * DRIFT)
+    assert_kept(now["fped"], then["fped"], 3 * DRIFT)  # between those that swear and the rest
     now, then = (pd.read_csv(folder / "study/predictions.csv") for folder in (Path(), RELEASE))
     assert list(now) == list(then)
     np.testing.assert_allclose(now["score"], then["score"], rtol=0, atol=DRIFT)
@@ -182,11 +197,9 @@ def test_stored_weights_export_as_they_are(method):
 
 
 def test_dropped_weights_are_trained_again_for_export(cli):
-    from hatedebias.data.catalog import open_data
-
     run = stored("er", "ac")
     assert cli("export", run.folder.name, "shipped")[0] == 0
-    texts = open_data("demo").held_out["test"]["text"][:200]
+    texts = hatedebias.load_benchmark("demo").held_out["test"]["text"][:200]
     np.testing.assert_allclose(scores_of("shipped", texts), run.scores[-1][:200], rtol=0, atol=DRIFT + 1e-4)
 
 
@@ -225,29 +238,3 @@ def test_debias_carries_on_from_a_stored_state():
     assert list(result.metrics["attributes"]) == ["age", "gender"] and Path(result.model).is_dir()
     then = COMMANDS["debias_named"]["printed"]["attributes"]["age"]["after"]
     assert result.metrics["attributes"]["age"]["before"]["gap"] == pytest.approx(then["gap"])
-
-
-@pytest.mark.parametrize(
-    "notebook, parameters",
-    [
-        (
-            "run.ipynb",
-            OWN | {"order": "ag", "plugins": "parity.py", "method": "er+parity", "parity_weight": 2},
-        ),
-        ("run_idxcb.ipynb", TOY | {"source": "sessions.csv", "lexicon": "demo", "folds": 1, "workers": 0}),
-    ],
-)
-def test_a_copy_of_a_released_notebook_runs(notebook, parameters):
-    words = [word for name, value in parameters.items() for word in ("-p", name, str(value))]
-    command = [
-        Path(sys.executable).with_name("papermill"),
-        notebook,
-        "done.ipynb",
-        *words,
-        "-p",
-        "out",
-        "out",
-    ]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-2000:]
-    assert "image/png" in Path("done.ipynb").read_text() and "aab" in Path("out/metrics.json").read_text()

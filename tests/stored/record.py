@@ -20,8 +20,6 @@ import pandas as pd
 
 import hatedebias
 from hatedebias.cli import main
-from hatedebias.data.conversations import demo_sessions
-from hatedebias.data.demo import demo_posts
 
 TOY = "--model demo --preset quick --device cpu --lr 3e-3 --quiet"
 OWN = f"--data posts.csv --attributes age,gender {TOY}"
@@ -45,17 +43,13 @@ COMMANDS = {
     "debias": f"debias {DEBIAS} --out debiased_by_default",
     "debias_named": f"debias {DEBIAS} --method anchor+mindiff --out debiased",
 }
-CLASSES = ("Method", "Strategy", "Replay", "Run")
 
 
 def call(line):
     folders = {run.config["method"]: f"runs/results/{run.folder.name}" for run in hatedebias.stored_runs()}
     line = re.sub(r"\{(.+?)\}", lambda found: folders[found[1]], line)
     with contextlib.redirect_stdout(io.StringIO()) as out:
-        try:
-            status = main(line.split())
-        except SystemExit as stop:  # --help
-            status = stop.code
+        status = main(line.split())
     text = out.getvalue()
     return {"command": line, "status": status, "printed": json.loads(text) if "--json" in line else text}
 
@@ -65,38 +59,46 @@ def signature(function):
     return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in parameters]
 
 
-def interface():
-    "Flags, signatures, and each built-in method's settings."
-    from hatedebias.training.method import ALIASES, REGISTRY
+def saved_page(checkout, name):
+    "The Markdown that a page of the reference generated."
+    cells = json.loads((checkout / f"nbs/{name}.ipynb").read_text())["cells"]
+    return "".join(cells[-1]["outputs"][0]["data"]["text/markdown"])
 
-    public = {name: getattr(hatedebias, name) for name in hatedebias.__all__}
-    functions = {name: value for name, value in public.items() if inspect.isfunction(value)}
-    for name in CLASSES:
-        ours = inspect.getmembers(public[name], inspect.isfunction)
-        ours = [(k, f) for k, f in ours if f.__module__.startswith("hatedebias") and not k.startswith("_")]
-        functions |= {f"{name}.{key}": function for key, function in ours}
-    commands = sorted({line.split()[0] for line in COMMANDS.values()})
-    methods = {name: kind for name, kind in sorted(REGISTRY.items()) if name != "parity"}
+
+def entries(page):
+    "The names that are listed under each heading of a page."
+    sections = re.split(r"(?m)^## ", page)[1:]
+    return {text.split()[0]: sorted({*re.findall(r"(?m)^- \*\*`([\w-]+)", text)}) for text in sections}
+
+
+def interface(checkout):
+    "What the release's reference shows: signatures, classes' members, flags, and methods with their settings."
+    documented = entries(saved_page(checkout, "reference/api"))
+    members = {name: listed for name, listed in documented.items() if not name.islower()}
+    routines = {name: getattr(hatedebias, name) for name in documented if name.islower()}
+    for name, listed in members.items():
+        routines |= {f"{name}.{member}": getattr(getattr(hatedebias, name), member, None) for member in listed}
+    commands = entries(saved_page(checkout, "reference/commands"))
+    rows = re.findall(r"(?m)^\| \[?`(.+?)`.*? \| (\w+) \|(.*)", saved_page(checkout, "reference"))
     return {
-        "names": sorted(public),
-        "signatures": {name: signature(function) for name, function in functions.items()},
-        "flags": {
-            c: sorted({*re.findall(r"(?m)^  (--[\w-]+)", call(f"{c} --help")["printed"])}) for c in commands
-        },
-        "methods": {name: sorted(kind.settings()) for name, kind in methods.items()},
-        "aliases": sorted(ALIASES),
+        "signatures": {name: signature(f) for name, f in routines.items() if inspect.isfunction(f)},
+        "members": members,
+        "flags": {name: [flag for flag in listed if flag.startswith("--")] for name, listed in commands.items()},
+        "methods": {name: re.findall(r"`(\w+)=", rest) for name, kind, rest in rows if kind != "alias"},
+        "aliases": [name for name, kind, _ in rows if kind == "alias"],
     }
 
 
 def inputs(checkout):
+    from hatedebias.data.benchmark import demo_posts
+    from hatedebias.data.sessions import demo_sessions
+
     posts = demo_posts(1200, seed=5)
     posts[["text", "label", "author", "age", "gender"]].to_csv("posts.csv", index=False)
     demo_sessions(200)[["text", "label"]].to_csv("sessions.csv", index=False)
     cells = json.loads((checkout / "nbs/guides/add_a_method.ipynb").read_text())["cells"]
     (parity,) = (text for cell in cells if (text := "".join(cell["source"])).startswith("class Parity"))
     Path("parity.py").write_text(f"from hatedebias import Method\n\n\n{parity}\n")
-    for name in ("run.ipynb", "run_idxcb.ipynb"):
-        shutil.copyfile(checkout / name, name)
 
 
 def slim():
@@ -117,9 +119,10 @@ if __name__ == "__main__":
     (folder := Path(sys.argv[1]).resolve()).mkdir()
     with contextlib.chdir(folder), tempfile.TemporaryDirectory() as cache:
         os.environ.update(HATEDEBIAS_RUNS="runs", HATEDEBIAS_CACHE=cache)
-        inputs(Path(hatedebias.__path__[0]).parent)
+        checkout = Path(hatedebias.__path__[0]).parent
+        inputs(checkout)
         done = {name: call(line) for name, line in COMMANDS.items()}
-        for name, value in (("commands", done), ("interface", interface())):
+        for name, value in (("commands", done), ("interface", interface(checkout))):
             text = json.dumps(value, indent=1).replace(f"{folder}/", "")
             Path(f"{name}.json").write_text(text + "\n")
         slim()
