@@ -24,7 +24,7 @@ POSTS = [
     *("finetune", "mtl", "repina", "groupdro", "jtt", "mindiff", "fpr-gap"),
 ]
 SESSIONS = ["vanilla", "fc", "de", "idxcb", "idxcb-eb", "idxcb-bf", "idxcb-ef"]
-NOT_ADOPTED = ["finetune+fpr-gap"]  # nbs/results/search.ipynb says why
+NOT_ADOPTED = ["finetune+fpr-gap"]  # nbs/results/reproduction.ipynb#the-search says why
 SEARCHES: dict[str, tuple[str, list[str], dict[str, Any]]] = {
     "posts": ("hatedebias", POSTS, {"orders": "ag"}),
     "sessions": ("idxcb", [*map(with_strategy, SESSIONS)], {"source": "toxichat"}),
