@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FILES', 'ship', 'by_attribute', 'verdict', 'notes_on', 'write_rest']
 
-# %% ../../nbs/repair/record.ipynb #e7a83d59
+# %% ../../nbs/repair/record.ipynb #0db49290
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,8 @@ from .case import Case, Request
 from .judging import Changes, gap_change, judge, slice_records, summary_of
 from .state import STATE_FORMAT, Memory
 from .summary import TITLES, Debiased, title_of
-from ..shipping.card import write_card
+from ..shipping.card import Provenance, write_card
+from ..support.templates import Document, Markup
 
 # %% ../../nbs/repair/record.ipynb #56a9e666
 FILES = ("model", "state.json", "replay.parquet", "metrics.json")
@@ -122,7 +123,7 @@ def notes_on(m: Mapping[str, Any], forgotten: Sequence[str], truncated: float) -
     if truncated:
         yield f"{truncated:.1%} of the held-out posts were too long, and were cut."
 
-# %% ../../nbs/repair/record.ipynb #38efce61
+# %% ../../nbs/repair/record.ipynb #ecb2d5db
 def write_rest(
     draft: Path,
     result: Debiased,
@@ -150,4 +151,9 @@ def write_rest(
             "Only the decision, abusive or harmless, was trained and measured. Single labels may have drifted."
         )
     origin = f"{m['base_model']} (revision {m['revision']}) after hatedebias debias, which shipped {how}."
-    write_card(draft / "model", shipped, origin, card.document().blocks, limits)
+    figures = Markup(card.document().markdown().partition("\n")[2])
+    bullets = [Document("- {{ limit }}", limit=limit) for limit in limits]
+    about = Provenance(
+        Document("{{ origin }}", origin=origin), [Document("{{ figures }}", figures=figures)], bullets
+    )
+    write_card(draft / "model", shipped, about)

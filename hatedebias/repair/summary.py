@@ -13,8 +13,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..evaluation.slices import Slice
 from ..data.columns import printable
+from ..evaluation.slices import Slice
 from ..support.document import Bold, Bullets, Document, Section, Table, percent
 from ..support.result import Result
 

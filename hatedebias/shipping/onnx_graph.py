@@ -52,75 +52,88 @@ class Nodes:
         self.graph.append(node)
         return node.outputs[0]
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #2b7d2548
+# %% ../../nbs/shipping/onnx_graph.ipynb #97da51d2
 ACTIVATIONS: dict[str, dict[str, str]] = {"gelu": {}, "gelu_new": {"approximate": "tanh"}}
 
 
-def _dense(g: Nodes, x: Any, layer: Any) -> Any:
-    return g("Add", g("MatMul", x, layer.weight.T), layer.bias)
+def _dense(emit: Nodes, x: Any, layer: Any) -> Any:
+    return emit("Add", emit("MatMul", x, layer.weight.T), layer.bias)
 
 
-def _norm(g: Nodes, x: Any, layer: Any) -> Any:
-    return g("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.eps)
+def _norm(emit: Nodes, x: Any, layer: Any) -> Any:
+    return emit("LayerNormalization", x, layer.weight, layer.bias, epsilon=layer.eps)
 
 
-def _embed(g: Nodes, network: Any, ids: Any) -> Any:
+def _embed(emit: Nodes, network: Any, ids: Any) -> Any:
     table = network.embeddings
     if "roberta" in network.config.model_type:
-        counted = g("Cast", g("Not", g("Equal", ids, table.padding_idx)), to=g.ir.DataType.INT64)
-        position = g("Add", g("Mul", g("CumSum", counted, 1), counted), table.padding_idx)
+        counted = emit("Cast", emit("Not", emit("Equal", ids, table.padding_idx)), to=emit.ir.DataType.INT64)
+        position = emit("Add", emit("Mul", emit("CumSum", counted, 1), counted), table.padding_idx)
     else:
-        position = g("Range", 0, g("Gather", g("Shape", ids), 1), 1)
-    placed = g("Gather", table.position_embeddings.weight + table.token_type_embeddings.weight[0], position)
-    return _norm(g, g("Add", g("Gather", table.word_embeddings.weight, ids), placed), table.LayerNorm)
+        position = emit("Range", 0, emit("Gather", emit("Shape", ids), 1), 1)
+    placed = emit(
+        "Gather", table.position_embeddings.weight + table.token_type_embeddings.weight[0], position
+    )
+    return _norm(
+        emit, emit("Add", emit("Gather", table.word_embeddings.weight, ids), placed), table.LayerNorm
+    )
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #d9576529
-def _attend(g: Nodes, attention: Any, x: Any, shape: Any, mask: Any) -> Any:
+# %% ../../nbs/shipping/onnx_graph.ipynb #12e729b1
+def _attend(emit: Nodes, attention: Any, x: Any, shape: Any, mask: Any) -> Any:
     parts = (attention.query, attention.key, attention.value)
-    qkv = [g("Reshape", g("MatMul", x, part.weight.T), shape) for part in parts]
-    bias, real = g.value(torch.cat([part.bias for part in parts])), g("Cast", mask, to=g.ir.DataType.INT32)
+    qkv = [emit("Reshape", emit("MatMul", x, part.weight.T), shape) for part in parts]
+    bias, real = (
+        emit.value(torch.cat([part.bias for part in parts])),
+        emit("Cast", mask, to=emit.ir.DataType.INT32),
+    )
 
     def branch(*padding: Any) -> Any:
-        inner = Nodes(g.ir.Graph([], [], nodes=[], name="attention"), g.numbers)
+        inner = Nodes(emit.ir.Graph([], [], nodes=[], name="attention"), emit.numbers)
         context = inner("MultiHeadAttention", *qkv, bias, *padding, num_heads=attention.num_attention_heads)
         inner.graph.outputs.append(context)
         return inner.graph
 
-    unpadded = g("Cast", g("ReduceMin", real, keepdims=0), to=g.ir.DataType.BOOL)
-    return g("If", unpadded, then_branch=branch(), else_branch=branch(real))
+    unpadded = emit("Cast", emit("ReduceMin", real, keepdims=0), to=emit.ir.DataType.BOOL)
+    return emit("If", unpadded, then_branch=branch(), else_branch=branch(real))
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #56a0937f
-def _attend_from_first(g: Nodes, attention: Any, first: Any, states: Any, mask: Any) -> Any:
+# %% ../../nbs/shipping/onnx_graph.ipynb #2866506e
+def _attend_from_first(emit: Nodes, attention: Any, first: Any, states: Any, mask: Any) -> Any:
     heads, size = attention.num_attention_heads, attention.attention_head_size
     keys, values = (part.weight.view(heads, size, -1) for part in (attention.key, attention.value))
-    query = g("Reshape", _dense(g, first, attention.query), [0, heads, 1, size])
-    folded = g("Squeeze", g("MatMul", query, keys / size**0.5), [2])
-    padding = g("Unsqueeze", g("Log", g("Cast", mask, to=g.ir.DataType.FLOAT)), [1])
-    weights = g("Softmax", g("Add", g("FusedMatMul", folded, states, transB=1), padding))
-    mixed = g("Unsqueeze", g("MatMul", weights, states), [2])
-    return g("Add", g("MatMul", mixed, values.mT), attention.value.bias.view(heads, 1, size))
+    query = emit("Reshape", _dense(emit, first, attention.query), [0, heads, 1, size])
+    folded = emit("Squeeze", emit("MatMul", query, keys / size**0.5), [2])
+    padding = emit("Unsqueeze", emit("Log", emit("Cast", mask, to=emit.ir.DataType.FLOAT)), [1])
+    weights = emit("Softmax", emit("Add", emit("FusedMatMul", folded, states, transB=1), padding))
+    mixed = emit("Unsqueeze", emit("MatMul", weights, states), [2])
+    return emit("Add", emit("MatMul", mixed, values.mT), attention.value.bias.view(heads, 1, size))
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #303bb8cf
-def _bert(g: Nodes, scorer: Scorer, ids: Any, mask: Any) -> Any:
+# %% ../../nbs/shipping/onnx_graph.ipynb #a32bb400
+def _bert(emit: Nodes, scorer: Scorer, ids: Any, mask: Any) -> Any:
     "The logits of a scorer on the fast path."
     network, flat = scorer.encoder.network, [-1, scorer.encoder.width]
-    shape = g("Shape", x := _embed(g, network, ids))
-    x = g("Reshape", x, flat)
+    x = _embed(emit, network, ids)
+    shape = emit("Shape", x)
+    x = emit("Reshape", x, flat)
     for layer in network.encoder.layer:
         if layer is network.encoder.layer[-1]:
-            x = g("Gather", states := g("Reshape", x, shape), 0, axis=1)
-            context = _attend_from_first(g, layer.attention.self, x, states, mask)
+            states = emit("Reshape", x, shape)
+            x = emit("Gather", states, 0, axis=1)
+            context = _attend_from_first(emit, layer.attention.self, x, states, mask)
         else:
-            context = _attend(g, layer.attention.self, x, shape, mask)
+            context = _attend(emit, layer.attention.self, x, shape, mask)
         merge, out = layer.attention.output, layer.output
-        x = _norm(g, g("Add", _dense(g, g("Reshape", context, flat), merge.dense), x), merge.LayerNorm)
-        inner = g("Gelu", _dense(g, x, layer.intermediate.dense), **ACTIVATIONS[network.config.hidden_act])
-        x = _norm(g, g("Add", _dense(g, inner, out.dense), x), out.LayerNorm)
+        x = _norm(
+            emit, emit("Add", _dense(emit, emit("Reshape", context, flat), merge.dense), x), merge.LayerNorm
+        )
+        inner = emit(
+            "Gelu", _dense(emit, x, layer.intermediate.dense), **ACTIVATIONS[network.config.hidden_act]
+        )
+        x = _norm(emit, emit("Add", _dense(emit, inner, out.dense), x), out.LayerNorm)
     for part in scorer.outputs.modules():
         if isinstance(part, nn.Linear):
-            x = g("Gemm", x, part.weight, part.bias, transB=1)
+            x = emit("Gemm", x, part.weight, part.bias, transB=1)
         elif not isinstance(part, nn.Dropout | nn.Sequential):
-            x = g(type(part).__name__.capitalize(), x)
+            x = emit(type(part).__name__.capitalize(), x)
     return x
 
 # %% ../../nbs/shipping/onnx_graph.ipynb #6f1425b4
@@ -152,15 +165,15 @@ def _traced(scorer: Scorer) -> Any:
         logging.disable(logging.NOTSET)
     return program.model
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #c2b5566b
-def _score(g: Nodes, logits: Any, verdict: Verdict) -> Any:
+# %% ../../nbs/shipping/onnx_graph.ipynb #dee51a03
+def _score(emit: Nodes, logits: Any, verdict: Verdict) -> Any:
     positive = np.flatnonzero(verdict.mask)
     if verdict.kind == "softmax":
-        return g("ReduceSum", g("Gather", g("Softmax", logits), positive, axis=1), [1], keepdims=0)
-    most = g("ReduceMax", g("Gather", logits, positive, axis=1), [1], keepdims=0)
-    return g("Sigmoid", most) if verdict.kind == "sigmoid" else most
+        return emit("ReduceSum", emit("Gather", emit("Softmax", logits), positive, axis=1), [1], keepdims=0)
+    most = emit("ReduceMax", emit("Gather", logits, positive, axis=1), [1], keepdims=0)
+    return emit("Sigmoid", most) if verdict.kind == "sigmoid" else most
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #ac1a7c08
+# %% ../../nbs/shipping/onnx_graph.ipynb #4fadb7ca
 @torch.no_grad()
 def onnx_graph(scorer: Scorer) -> Any:
     "An `onnx_ir.Model` from `input_ids` and `attention_mask` to `score` and `logits`. `scorer` is on the CPU."
@@ -172,9 +185,10 @@ def onnx_graph(scorer: Scorer) -> Any:
         graph = ir.Graph([ids, mask], [], nodes=[], opset_imports={"": 20}, name="classifier")
         model, logits = ir.Model(graph, ir_version=10), _bert(Nodes(graph), scorer, ids, mask)
     else:
-        logits = (model := _traced(scorer)).graph.outputs.pop()
-    g = Nodes(model.graph)
-    outputs = {"score": _score(g, logits, scorer.verdict), "logits": g("Identity", logits)}
+        model = _traced(scorer)
+        logits = model.graph.outputs.pop()
+    emit = Nodes(model.graph)
+    outputs = {"score": _score(emit, logits, scorer.verdict), "logits": emit("Identity", logits)}
     for (name, value), shape in zip(outputs.items(), (["rows"], ["rows", len(scorer.verdict.labels)])):
         value.name, value.dtype, value.shape = name, ir.DataType.FLOAT, ir.Shape(shape)
         model.graph.outputs.append(value)

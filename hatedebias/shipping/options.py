@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PredictOptions', 'ExportOptions']
 
-# %% ../../nbs/shipping/options.ipynb #c24d74b4
+# %% ../../nbs/shipping/options.ipynb #d7cdfa87
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from hatedebias.data.options import (
     ScoringOptions,
     TableOptions,
 )
+from ..support.messages import InputError
 
 if TYPE_CHECKING:
     from hatedebias.store.runs import Run
@@ -43,7 +44,7 @@ class PredictOptions(ScoringOptions, FileOptions):
     precision: Literal["float32", "bfloat16"] = "float32"
     "bfloat16 is faster on hardware that has it, and moves scores slightly."
 
-# %% ../../nbs/shipping/options.ipynb #421c8f26
+# %% ../../nbs/shipping/options.ipynb #ac37b05e
 @dataclass(frozen=True)
 class ExportOptions(ModelOptions, TableOptions):
     "Write a stored run or a model as a folder to deploy, with a card."
@@ -64,9 +65,18 @@ class ExportOptions(ModelOptions, TableOptions):
     check: Data = None
     """A file of posts on which to compare the export with its source. With labels, the check fails if the
     export is worse beyond chance, as a whole or in any slice."""
+    label: str | None = None  # type: ignore[assignment]
+    "The column of true labels, or several with commas. Without it, `label`, which `check` need not have."
     data: Data = None
     "The run's own data file, if it has to be retrained."
+    lexicon: str | Path | None = None
+    "The run's own file of swear words, if it has to be retrained and the file has moved."
     plugins: Sequence[str] = ()
     "Python files that define the run's methods."
     device: str = "auto"
     "Where to retrain a run whose weights were dropped: auto, cpu, cuda, cuda:N or mps."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.int8 and self.format != "onnx":
+            raise InputError("--int8 needs --format onnx.")
