@@ -6,7 +6,7 @@
 __all__ = ['Options', 'COMMANDS', 'BAD_INPUT', 'CRASH', 'SIGNALLED', 'SIGINT', 'SIGPIPE', 'Command', 'options_of', 'placeholder',
            'typed_default', 'main']
 
-# %% ../nbs/cli.ipynb #67db4c11
+# %% ../nbs/cli.ipynb #af163063
 import gc
 import inspect
 import io
@@ -17,6 +17,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from cyclopts import App, CycloptsError, Group, Parameter
@@ -36,7 +37,7 @@ from .support.files import writing
 from .support.messages import InputError, RunError, Stopped, interruptible
 from .support.options import OpenOptions, Option, alternatives, declared, helps
 
-# %% ../nbs/cli.ipynb #a9d555f7
+# %% ../nbs/cli.ipynb #87e4c036
 Options = dict[str, Any]
 
 
@@ -50,23 +51,6 @@ def _trained(result: Any, options: Options) -> None:
 def _faults(faults: Any, options: Options) -> None:
     lines = [f"{kind:16} {where:17} {finding}" for kind, where, finding in faults.to_numpy()]
     print("\n".join(lines) or "No fault found.")
-
-
-def _predicted(done: dict[str, Any], options: Options) -> None:
-    counts = f"{done['flagged']:,} flagged, {done['truncated']:.1%} cut short"
-    print(f"Wrote {done['rows']:,} rows to {options['out']}: {counts}.")
-
-
-def _exported(folder: Path, options: Options) -> None:
-    from hatedebias.shipping.export import export_outcome
-
-    print(*export_outcome(folder)[0], sep="\n")
-
-
-def _export_passed(folder: Path) -> bool:
-    from hatedebias.shipping.export import export_outcome
-
-    return export_outcome(folder)[1]
 
 # %% ../nbs/cli.ipynb #910e3a4b
 def _after_audit(result: Any, options: Options) -> Iterator[str]:
@@ -97,7 +81,7 @@ def _study(function: Callable[..., Any], options: Options) -> Any:
         save_report(study := function(**options | {"out": draft}), draft)
     return study
 
-# %% ../nbs/cli.ipynb #ed950e58
+# %% ../nbs/cli.ipynb #48a90996
 class Command(NamedTuple):
     "`words` are the arguments typed without a flag, and `figures` is what `--json` prints, if there is that flag."
 
@@ -108,7 +92,7 @@ class Command(NamedTuple):
     figures: Callable[[Any], object] | None = lambda result: result.metrics
     call: Callable[[Callable[..., Any], Options], Any] = lambda function, options: function(**options)
     after: Callable[[Any, Options], Iterator[str] | list[str]] = lambda result, options: []
-    passed: Callable[[Any], bool] = lambda result: getattr(result, "passed", True)
+    full: str = ""  # where `function` returns only a part of the result: the one that returns it all
 
 
 COMMANDS = {
@@ -116,14 +100,15 @@ COMMANDS = {
     "debias": Command(
         "debias", DebiasOptions, {"data": "FILE"}, lambda done, _: print(f"Wrote {done.model}\n\n{done}")
     ),
-    "predict": Command("predict", PredictOptions, {"data": "FILE"}, _predicted, figures=None),
+    "predict": Command(
+        "predict", PredictOptions, {"data": "FILE"}, figures=None, full="shipping.predict:write_predictions"
+    ),
     "export": Command(
         "export",
         ExportOptions,
         {"run": "RUN_OR_MODEL", "out": "DIR"},
-        _exported,
         figures=None,
-        passed=_export_passed,
+        full="shipping.export:write_export",
     ),
     "run": Command("run", RunOptions, show=_trained),
     "sweep": Command("sweep", SweepOptions, figures=None),
@@ -212,7 +197,7 @@ def _app(named: str | None) -> App:
         app.command(flags, name=name, help="\n\n".join(" ".join(text.split()) for text in paragraphs))
     return app
 
-# %% ../nbs/cli.ipynb #be693b0d
+# %% ../nbs/cli.ipynb #de3860a1
 @contextmanager
 def _output_withheld() -> Iterator[None]:
     sys.stdout.flush()
@@ -231,7 +216,10 @@ def _execute(command: Command, options: Options) -> int:
     figures = command.figures if command.figures and options.pop("json", False) else None
     with _output_withheld():
         try:
-            result = command.call(getattr(hatedebias, command.function), options)
+            if command.full:
+                result = resolve_name(f"hatedebias.{command.full}")(command.options(**options))
+            else:
+                result = command.call(getattr(hatedebias, command.function), options)
         except SystemExit as error:  # its status must not be taken for a verdict
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise RunError(
@@ -245,7 +233,7 @@ def _execute(command: Command, options: Options) -> int:
         sys.stdout.flush()
     for line in command.after(result, options | {"json": bool(figures)}):
         print(line, file=sys.stderr)
-    return 0 if command.passed(result) else 1
+    return 0 if getattr(result, "passed", True) else 1
 
 # %% ../nbs/cli.ipynb #7c40fe50
 def _run(words: Sequence[str]) -> int:
