@@ -46,15 +46,12 @@ website:
             contents:
               - strategies/baselines.ipynb
               - strategies/clf.ipynb
-              - strategies/idbr.ipynb
               - strategies/repina.ipynb
               - strategies/distillation.ipynb
-              - strategies/swear_balance.ipynb
           - section: Debiasers
             contents:
-              - debiasers/cl.ipynb
+              - debiasers/supervised.ipynb
               - debiasers/adversarial.ipynb
-              - debiasers/atc.ipynb
               - debiasers/controls.ipynb
               - debiasers/weights.ipynb
               - debiasers/equal_rates.ipynb
@@ -62,7 +59,6 @@ website:
               - debiasers/relief.ipynb
           - section: ID-XCB's methods
             contents:
-              - idxcb/vanilla.ipynb
               - idxcb/constraint.ipynb
               - idxcb/baselines.ipynb
       - section: Results
@@ -127,19 +123,19 @@ website:
               - models/devices.ipynb
               - models/model_files.ipynb
               - models/pretrained.ipynb
+              - models/texts.ipynb
               - models/labels.ipynb
-              - models/scorer.ipynb
               - models/tokens.ipynb
               - models/encoder.ipynb
               - models/fast.ipynb
               - models/classifier.ipynb
+              - models/scorer.ipynb
               - models/serving.ipynb
           - section: Training
             contents:
               - training/rows.ipynb
               - training/method.ipynb
               - training/loop.ipynb
-              - training/teaching.ipynb
           - section: The store
             contents:
               - store/runs.ipynb

@@ -38,7 +38,7 @@ def divergence(now: Tensor, before: Tensor, kind: str = "softmax") -> Tensor:
         now, before = (torch.stack([torch.zeros_like(z), z], -1) for z in (now, before))
     return F.kl_div(now.log_softmax(-1), before.log_softmax(-1), reduction="batchmean", log_target=True)
 
-# %% ../../nbs/debiasers/controls.ipynb #f33b8c9d
+# %% ../../nbs/debiasers/controls.ipynb #544f30c0
 class Anchor(Method, name="anchor"):
     "Distillation from the model as it was when the stage began."
 
@@ -55,9 +55,8 @@ class Anchor(Method, name="anchor"):
     def losses(self, model: Classifier, batch: Rows, out: Output) -> dict[str, Tensor]:
         if self.teacher is None:
             return {}
-        now, kind = (
-            (model.outputs(out.h), model.verdict.kind)
-            if isinstance(model, Scorer)
-            else (out.logits, "softmax")
-        )
+        if isinstance(model, Scorer):
+            now, kind = model.outputs(out.h), model.verdict.kind
+        else:
+            now, kind = out.logits, "softmax"
         return {"anchor": self.anchor_weight * divergence(now, self.teacher[batch.index], kind)}

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMS', 'TwoViews', 'Averaged', 'embedding_loss', 'Cosine', 'cell_weights', 'draw_chances', 'Constraint', 'form_of']
 
-# %% ../../nbs/idxcb/constraint.ipynb #9d518a6a
+# %% ../../nbs/idxcb/constraint.ipynb #86212677
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -16,7 +16,7 @@ from annotated_types import Interval
 from torch import Tensor
 
 from ..data.benchmark import deal
-from .vanilla import Cells, WordMethod, beside_batch, probability, with_gradient
+from .baselines import Cells, WordMethod, beside_batch, probability, with_gradient
 from ..models.classifier import Classifier, Output
 from ..models.devices import send
 from ..support.messages import InputError
@@ -24,7 +24,7 @@ from ..support.options import Weight
 from ..training.method import alias
 from ..training.rows import Rows, Stage
 
-# %% ../../nbs/idxcb/constraint.ipynb #d88946fe
+# %% ../../nbs/idxcb/constraint.ipynb #37b2b0a9
 class TwoViews(WordMethod):
     "A method that needs the masked view."
 
@@ -44,7 +44,8 @@ class TwoViews(WordMethod):
         "x₂ for each row, given its x₁."
         if "masked view" not in batch.memo:
             places = np.array([self.places.get(text, -1) for text in batch.text])
-            if len(swearing := np.flatnonzero(places >= 0)):
+            swearing = np.flatnonzero(places >= 0)
+            if len(swearing):
                 h = h.index_copy(0, send(swearing, h.device), model.encoder(self.masked[places[swearing]]))
             batch.memo["masked view"] = h
         return batch.memo["masked view"]
@@ -84,7 +85,7 @@ def draw_chances(cells: Cells, weight: np.ndarray) -> np.ndarray:
     overall = (np.bincount(cells.label, weight, 2) / cells.totals.clip(1))[cells.classes]
     return (own + overall) / (2 * weight.sum())
 
-# %% ../../nbs/idxcb/constraint.ipynb #811a8320
+# %% ../../nbs/idxcb/constraint.ipynb #28b586a9
 class Constraint(WordMethod, name="constraint"):
     "Penalise word gaps on rows that are kept out of the task loss."
 
@@ -96,8 +97,9 @@ class Constraint(WordMethod, name="constraint"):
     def prepare(self, model: Classifier, stage: Stage, rows: Rows) -> Rows:
         matches, new = self.matches(rows), np.flatnonzero(~rows.replayed.cpu().numpy())
         strata = 2 * rows.label.cpu().numpy() + (matches.sum(axis=1) > 0)
-        group, shares = np.where(rows.author < 0, -1 - rows.id, rows.author), self.constraint_share
-        held = new[deal(strata[new], group[new], [1 - shares, shares], stage.rng("constraint rows")) == 1]
+        cluster = np.where(rows.author < 0, -1 - rows.id, rows.author)  # a row without an author is alone
+        shares = [1 - self.constraint_share, self.constraint_share]
+        held = new[deal(strata[new], cluster[new], shares, stage.rng("constraint rows")) == 1]
         self.rows, self.cells = rows[held], Cells(matches[held], rows.label[send(held, rows.label.device)])
         weight = cell_weights(self.cells, self.word_weight == "support", self.fned_weight)
         if not weight.any():
@@ -105,10 +107,8 @@ class Constraint(WordMethod, name="constraint"):
                 f"The {len(held):,} rows set aside for the constraint have no word gap to measure. Raise "
                 "constraint_share, use a larger lexicon, or use idxcb-eb, which has no constraint."
             )
-        self.chance, self.weight = (
-            draw_chances(self.cells, weight),
-            send(weight.astype("f4"), rows.label.device),
-        )
+        self.chance = draw_chances(self.cells, weight)
+        self.weight = send(weight.astype(np.float32), rows.label.device)
         stage.notes["constraint"] = {"rows": self.rows.id.tolist(), "cells": len(self.cells)}
         return rows[np.setdiff1d(np.arange(len(rows)), held)]
 
@@ -133,7 +133,7 @@ alias("idxcb-eb", "views+cosine")
 alias("idxcb-bf", "views+constraint")
 alias("idxcb-ef", "cosine+constraint")
 
-# %% ../../nbs/idxcb/constraint.ipynb #d5dc29b6
+# %% ../../nbs/idxcb/constraint.ipynb #2cc6081d
 FORMS: Mapping[str, Mapping[str, Any]] = {
     "paper": {"mask_with": "token", "fned_weight": 1, "constraint_share": 0.2},
     "gentle": {"mask_with": "nothing", "fned_weight": 0, "constraint_share": 0.1},
@@ -142,6 +142,7 @@ FORMS: Mapping[str, Mapping[str, Any]] = {
 
 def form_of(settings: Mapping[str, Any]) -> str | None:
     "The form that a method's `settings` amount to, or `custom`. None for a method that has no forms."
-    if not (own := {name: settings[name] for name in FORMS["paper"] if name in settings}):
+    own = {name: settings[name] for name in FORMS["paper"] if name in settings}
+    if not own:
         return None
     return next((name for name, form in FORMS.items() if own.items() <= form.items()), "custom")

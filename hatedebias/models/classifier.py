@@ -37,7 +37,7 @@ class SplitHead(nn.Module):
     def forward(self, h: Tensor) -> Tensor:
         return self.classify(torch.cat(self.split(self.dropout(h)), dim=-1))
 
-# %% ../../nbs/models/classifier.ipynb #48d93efc
+# %% ../../nbs/models/classifier.ipynb #95d450da
 @dataclass(frozen=True)
 class Output:
     """What the model makes of some rows. A method's loss is given one for each batch.
@@ -53,6 +53,13 @@ class Output:
 
     h: Tensor
     logits: Tensor
+
+# %% ../../nbs/models/classifier.ipynb #f49f124f
+def _tokens_a_batch(device: torch.device, width: int) -> int:
+    "A GPU wants large batches. A CPU is faster with small ones, the more so for a wide encoder."
+    if device.type != "cpu":
+        return 32768
+    return 2048 if width < 512 else 1024
 
 
 class Classifier(nn.Module):
@@ -74,9 +81,9 @@ class Classifier(nn.Module):
         "The output for any number of rows, without dropout or gradients."
         device, was_training = self.encoder.device, self.training
         h, logits = (torch.empty(len(tokens), size, device=device) for size in (self.encoder.width, 2))
-        budget = 32768 if device.type != "cpu" else 2048 if self.encoder.width < 512 else 1024
-        batches = list(by_length(tokens.lengths, budget))
-        if switch := any(module.training for module in self.modules()):  # switching costs more than looking
+        batches = list(by_length(tokens.lengths, _tokens_a_batch(device, self.encoder.width)))
+        switch = any(module.training for module in self.modules())  # switching costs more than looking
+        if switch:
             self.eval()
         for number, batch in enumerate(batches):
             out, where = self(tokens[batch]), send(batch, device)

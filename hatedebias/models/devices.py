@@ -100,14 +100,15 @@ def reseed(seed: int, device: torch.device) -> None:
     else:
         torch.manual_seed(seed)
 
-# %% ../../nbs/models/devices.ipynb #f50c6235
+# %% ../../nbs/models/devices.ipynb #b6141557
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     "Keep freed memory in the process until the block ends. Does nothing without glibc."
     if platform.libc_ver()[0] != "glibc":
         yield
         return
-    libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+    libc = ctypes.CDLL(None)
+    trim_threshold, mmap_threshold = -1, -3  # their numbers in malloc.h
     libc.mallopt(mmap_threshold, 32 << 20)  # this and the 64 MB below are where glibc's own tuning ends up
     libc.mallopt(trim_threshold, -1)
     try:

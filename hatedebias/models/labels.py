@@ -16,7 +16,7 @@ from ..data.values import abusive_classes, is_abusive
 from ..support.messages import InputError, unknown
 from ..support.options import as_list
 
-# %% ../../nbs/models/labels.ipynb #144506f4
+# %% ../../nbs/models/labels.ipynb #314fe15d
 JIGSAW = {
     "severe_toxic",
     "severe_toxicity",
@@ -33,17 +33,19 @@ def output_kind(names: Sequence[str], problem_type: str | None) -> str:
     if problem_type == "regression":
         return "regression"
     keys = {"_".join(name.lower().replace("-", " ").split()) for name in names}
-    jigsaw = keys & {"toxic", "toxicity"} and len(keys & JIGSAW) >= 2 and False not in map(is_abusive, names)
-    apart = problem_type == "multi_label_classification" or (problem_type is None and jigsaw)
-    return "sigmoid" if apart or len(names) == 1 else "softmax"
+    has_harmless = any(is_abusive(name) is False for name in names)
+    jigsaw = keys & {"toxic", "toxicity"} and len(keys & JIGSAW) >= 2 and not has_harmless
+    independent = problem_type == "multi_label_classification" or (problem_type is None and jigsaw)
+    return "sigmoid" if independent or len(names) == 1 else "softmax"
 
-# %% ../../nbs/models/labels.ipynb #ad20b7b8
+# %% ../../nbs/models/labels.ipynb #090f5f2d
 def positive_places(names: Sequence[str], positive: Any) -> list[int]:
     "The places among `names` of the labels that the user gave, by name or number."
     known = {str(i): i for i in range(len(names))} | {name.strip().lower(): i for i, name in enumerate(names)}
     wanted = [str(name).strip().lower() for name in as_list(positive)]
-    if strangers := [name for name in wanted if name not in known]:
-        raise unknown("label of the model", strangers[0], map(printable, names))
+    for name in wanted:
+        if name not in known:
+            raise unknown("label of the model", name, map(printable, names))
     return sorted({known[name] for name in wanted})
 
 

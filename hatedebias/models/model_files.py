@@ -19,7 +19,7 @@ from typing import Any
 
 from ..support.messages import InputError, say
 
-# %% ../../nbs/models/model_files.ipynb #d3f8a40e
+# %% ../../nbs/models/model_files.ipynb #8441723d
 CONFIG, ADAPTER_CONFIG, SETFIT_HEAD = "config.json", "adapter_config.json", "model_head.pkl"
 
 
@@ -27,7 +27,8 @@ def _cached_snapshot(model: str, revision: str | None) -> Path | None:
     from huggingface_hub import try_to_load_from_cache
 
     for name in (CONFIG, ADAPTER_CONFIG):
-        if isinstance(path := try_to_load_from_cache(model, name, revision=revision), str):
+        path = try_to_load_from_cache(model, name, revision=revision)
+        if isinstance(path, str):
             return Path(path).parent
     return None
 
@@ -49,8 +50,9 @@ def _download(model: str, name: str, revision: str | None, force: bool = False) 
 
 def _fetch_snapshot(model: str, revision: str | None) -> Path:
     files = [_download(model, name, revision, force=True) for name in (SETFIT_HEAD, ADAPTER_CONFIG, CONFIG)]
-    for file in filter(None, files):
-        return file.parent
+    for file in files:
+        if file:
+            return file.parent
     raise InputError(
         f"The model {model!r} is not a folder, and the Hugging Face Hub has no config.json for it. Check the name, "
         f"and any --revision. Another library may have saved it. {OWN_CODE}"
@@ -83,16 +85,18 @@ def _hub_failure(model: str, revision: str | None, error: BaseException) -> str:
         "which needs no download. A private model needs `hf auth login`."
     )
 
-# %% ../../nbs/models/model_files.ipynb #8501e5d8
+# %% ../../nbs/models/model_files.ipynb #86773d66
 def folder_of(model: str, revision: str | None = None) -> Path:
     "The model's own folder, or its folder in the Hub's cache, which is named after the commit."
-    if (folder := Path(model).expanduser()).is_dir():
+    folder = Path(model).expanduser()
+    if folder.is_dir():
         return folder
     if folder.suffix == ".onnx" and folder.is_file():
         raise InputError(f"{model} is an ONNX file. If hatedebias exported it, give its folder. {OWN_CODE}")
     may_be_cached = revision is None or re.fullmatch(r"[0-9a-f]{40}", revision)
     try:
-        if may_be_cached and (cached := _cached_snapshot(model, revision)):
+        cached = _cached_snapshot(model, revision) if may_be_cached else None
+        if cached:
             return cached
         snapshot = _fetch_snapshot(model, revision)
     except InputError:
@@ -114,7 +118,8 @@ def first_file(model: str, revision: str | None, *names: str) -> Path | None:
         return found
     for name in names:
         known_absent = try_to_load_from_cache(model, name, revision=folder.name) is not None
-        if not known_absent and (file := _download(model, name, folder.name)):
+        file = None if known_absent else _download(model, name, folder.name)
+        if file:
             return file
     return None
 
@@ -181,15 +186,14 @@ def refuse_custom_code(model: str, folder: Path, classifier: bool) -> None:
     advice = OWN_CODE if classifier else "Give an encoder that Transformers itself defines."
     raise InputError(f"The model {model!r} needs its own code ({setting}), which is never run. {advice}")
 
-# %% ../../nbs/models/model_files.ipynb #be6966ca
+# %% ../../nbs/models/model_files.ipynb #e1036af2
 def base_of(model: str, revision: str | None) -> tuple[str, str | None] | None:
     "The name and revision of the base that an adapter lacks. None for a model that holds its own weights."
     folder = folder_of(model, revision)
     if not (folder / ADAPTER_CONFIG).is_file():
         return None
-    may_be_whole = (folder / CONFIG).is_file() or Path(
-        model
-    ).expanduser().is_dir()  # else spare the Hub a request
+    is_local = Path(model).expanduser().is_dir()
+    may_be_whole = is_local or (folder / CONFIG).is_file()  # if not, the Hub need not be asked for weights
     if may_be_whole and first_file(model, revision, *WEIGHTS):
         return None
     settings = settings_in(folder / ADAPTER_CONFIG)
@@ -207,7 +211,7 @@ def base_of(model: str, revision: str | None) -> tuple[str, str | None] | None:
         raise InputError(f"{model} is an adapter, and does not name a base that is a whole model. {advice}")
     return base, None if Path(base).is_dir() else home.name
 
-# %% ../../nbs/models/model_files.ipynb #5d0c2002
+# %% ../../nbs/models/model_files.ipynb #6c5bbfa2
 class Adapter:
     "An adapter that `peft` saved: its `config` and its `weights`."
 
@@ -226,7 +230,8 @@ class Adapter:
         with warnings.catch_warnings(action="ignore"):
             self.config: Any = peft.PeftConfig.from_pretrained(str(self.folder))
         known = {field.name for field in fields(self.config)}
-        if unknown := [name for name, value in settings.items() if value and name not in known]:
+        unknown = [name for name, value in settings.items() if value and name not in known]
+        if unknown:
             raise InputError(
                 f"The adapter in {model} sets {unknown[0]}, which this peft ignores. Upgrade peft."
             )
@@ -236,7 +241,8 @@ class Adapter:
     def labels(self) -> int | None:
         "How many outputs the adapter's own head has, if it has one."
         for layer in ("classifier", "classifier.out_proj", "score", "classification_head.out_proj"):
-            if (weight := self.weights.get(f"base_model.model.{layer}.weight")) is not None:
+            weight = self.weights.get(f"base_model.model.{layer}.weight")
+            if weight is not None:
                 return len(weight)
         return None
 
@@ -244,18 +250,20 @@ class Adapter:
         "How many word embeddings `network` had when the adapter was trained."
         table = network.get_input_embeddings()
         name = next(name for name, module in network.named_modules() if module is table)
-        stored = (
-            self.weights.get(f"base_model.model.{name}.{end}") for end in ("weight", "base_layer.weight")
-        )
-        return next((len(weight) for weight in stored if weight is not None), len(table.weight))
+        for suffix in ("weight", "base_layer.weight"):
+            weight = self.weights.get(f"base_model.model.{name}.{suffix}")
+            if weight is not None:
+                return len(weight)
+        return len(table.weight)
 
-# %% ../../nbs/models/model_files.ipynb #26a9f418
+# %% ../../nbs/models/model_files.ipynb #d8434540
 def merged(network: Any, adapter: Adapter, lacking: set[str]) -> tuple[Any, set[str]]:
     "`network` with `adapter` merged into it, and those of its `lacking` weights that the adapter did not bring."
     import peft
     import torch
 
-    config, ids = adapter.config, torch.arange(4, 12)[None]
+    config = adapter.config
+    ids = torch.arange(4, 12)[None]  # any short text will do, to compare outputs before and after
     refusal = InputError(
         f"The {config.peft_type.value} adapter in {adapter.model} cannot be merged into its base. {OWN_CODE}"
     )
@@ -264,7 +272,8 @@ def merged(network: Any, adapter: Adapter, lacking: set[str]) -> tuple[Any, set[
     for name, weight in network.named_parameters():
         if name in lacking:
             weight.data.fill_(torch.nan)
-    if (words := adapter.vocabulary(network)) != len(network.get_input_embeddings().weight):
+    words = adapter.vocabulary(network)
+    if words != len(network.get_input_embeddings().weight):
         network.resize_token_embeddings(words, mean_resizing=False)
     if adapter.labels is None:  # or peft would look for a head in the adapter
         config.task_type = None
@@ -282,5 +291,7 @@ def merged(network: Any, adapter: Adapter, lacking: set[str]) -> tuple[Any, set[
         if not torch.allclose(network(input_ids=ids)[0], wanted, atol=1e-3, rtol=1e-3, equal_nan=True):
             raise refusal
     vars(network).pop("peft_config", None)
-    still = {name for name, weight in network.named_parameters() if name in lacking and weight.isnan().any()}
-    return network.requires_grad_(True), still
+    still_lacking = {
+        name for name, weight in network.named_parameters() if name in lacking and weight.isnan().any()
+    }
+    return network.requires_grad_(True), still_lacking

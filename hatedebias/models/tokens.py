@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tokens', 'tokenize', 'by_length', 'cached']
 
-# %% ../../nbs/models/tokens.ipynb #a37a5ed5
+# %% ../../nbs/models/tokens.ipynb #cf0d8b20
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,11 +17,12 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from .texts import CHUNK
 from ..support.code import source_digest
 from ..support.files import atomic, cache_folder, digest
 from ..support.messages import RunError, progress_bar
 
-# %% ../../nbs/models/tokens.ipynb #5a1a952c
+# %% ../../nbs/models/tokens.ipynb #c88d937b
 @dataclass(frozen=True, eq=False)
 class Tokens:
     "Some texts as an encoder reads them: `rows` holds their `ids`, or activations. `truncated` marks those cut."
@@ -44,7 +45,8 @@ class Tokens:
     def flat(self) -> Tensor:
         "The rows end to end. If some lie on the host and some on a card, they meet on the card."
         rows = self.rows.tolist()
-        if len(devices := {row.device for row in rows}) > 1:
+        devices = {row.device for row in rows}
+        if len(devices) > 1:
             card = next(device for device in devices if device.type != "cpu")
             rows = [row.to(card) for row in rows]
         return torch.cat(rows)
@@ -63,13 +65,13 @@ class Tokens:
     def join(parts: Sequence["Tokens"]) -> "Tokens":
         return Tokens(*map(np.concatenate, zip(*((p.rows, p.lengths, p.truncated, p.ids) for p in parts))))
 
-# %% ../../nbs/models/tokens.ipynb #89440dc5
+# %% ../../nbs/models/tokens.ipynb #0d7c2ebf
 def tokenize(tokenizer: Any, texts: Sequence[str], max_length: int, device: torch.device) -> Tokens:
     "Token ids for `texts`, cut to `max_length`."
     flat, lengths, truncated = [np.empty(0, np.int64)], list[int](), list[bool]()
     extras = {"return_attention_mask": False, "return_token_type_ids": False}
-    for start in range(0, len(texts), 2048):
-        chunk = list(texts[start : start + 2048])
+    for start in range(0, len(texts), CHUNK):
+        chunk = list(texts[start : start + CHUNK])
         encoded = tokenizer(chunk, truncation=True, max_length=max_length, **extras)
         ids = encoded["input_ids"]
         if encoded.encodings:
@@ -90,7 +92,7 @@ def by_length(lengths: np.ndarray, budget: int) -> Iterator[np.ndarray]:
         yield order[start : start + size]
         start += size
 
-# %% ../../nbs/models/tokens.ipynb #f20aa5b8
+# %% ../../nbs/models/tokens.ipynb #e27ba283
 def cached(key: str, tokens: Tokens, width: int, compute: Callable[[Tokens], Tensor]) -> Tokens:
     "`tokens` with each id replaced by its row of `compute`, read from disk if `key` was met before."
     device = tokens.rows[0].device
@@ -100,7 +102,8 @@ def cached(key: str, tokens: Tokens, width: int, compute: Callable[[Tokens], Ten
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.with_suffix(".lock")):
             if not path.exists() or path.stat().st_size != size:
-                if (free := shutil.disk_usage(path.parent).free) < size:
+                free = shutil.disk_usage(path.parent).free
+                if free < size:
                     raise OSError(f"only {free / 1e9:.1f} GB is free")
                 with atomic(path) as partial, partial.open("wb") as file, progress_bar(size < 1e8) as report:
                     for batch in batches:

@@ -25,7 +25,7 @@ from ..support.messages import InputError, unknown
 from ..support.options import Share, coerce
 from .rows import Rows, Schedule, Schema, Stage
 
-# %% ../../nbs/training/method.ipynb #214b0162
+# %% ../../nbs/training/method.ipynb #dd7ce128
 REGISTRY: dict[str, type["Method"]] = {}
 
 
@@ -45,9 +45,14 @@ class Named(nn.Module):
     def settings(cls) -> dict[str, Any]:
         "The type of each setting."
         bases = [base for base in reversed(cls.__mro__) if issubclass(base, Named)]
-        hints = {k: v for base in bases for k, v in inspect.get_annotations(base, eval_str=True).items()}
-        public = {k: v for k, v in hints.items() if not k.startswith("_") and get_origin(v) is not ClassVar}
-        return {name: hint for name, hint in public.items() if hasattr(cls, name)}
+        hints: dict[str, Any] = {}
+        for base in bases:
+            hints |= inspect.get_annotations(base, eval_str=True)
+        return {
+            name: hint
+            for name, hint in hints.items()
+            if hasattr(cls, name) and not name.startswith("_") and get_origin(hint) is not ClassVar
+        }
 
     def __init__(self, **settings: Any) -> None:
         super().__init__()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Schema', 'StagePath', 'Rows', 'make_subsets', 'turn_of_author', 'Schedule', 'Stage']
 
-# %% ../../nbs/training/rows.ipynb #c4ef7549
+# %% ../../nbs/training/rows.ipynb #97b17a66
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,8 +21,9 @@ from ..models.devices import send
 from ..models.encoder import Encoder
 from ..models.tokens import Tokens
 from ..support.files import digest
+from ..support.messages import RunError
 
-# %% ../../nbs/training/rows.ipynb #d486ca90
+# %% ../../nbs/training/rows.ipynb #884f3692
 Schema = Mapping[str, tuple[str, ...]]
 
 
@@ -74,10 +75,12 @@ class Rows:
         "The rows at some positions, or under a mask."
         host = which.cpu().numpy() if isinstance(which, Tensor) else np.asarray(which)
         host = np.flatnonzero(host) if host.dtype == bool else host.astype(np.int64)
-        there = send(host, self.label.device)
-        return Rows(
-            **{name: c[there if isinstance(c, Tensor) else host] for name, c in self._columns().items()}
-        )
+        on_device = send(host, self.label.device)
+        picked = {
+            name: column[on_device if isinstance(column, Tensor) else host]
+            for name, column in self._columns().items()
+        }
+        return Rows(**picked)
 
     @staticmethod
     def join(parts: Sequence["Rows"]) -> "Rows":
@@ -158,7 +161,7 @@ class Schedule:
     weight_decay: float = 0.0
     clip: float | None = None
 
-# %% ../../nbs/training/rows.ipynb #474996ab
+# %% ../../nbs/training/rows.ipynb #4817188e
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One step of a sequence of attributes, as a method sees it.
@@ -186,6 +189,7 @@ class Stage:
     seed: int
     initial: Callable[[], Classifier]
     notes: dict[str, Any] = field(default_factory=dict)
+    _train_copy: Callable[[Classifier, Rows, "Stage"], Classifier] | None = field(default=None, repr=False)
 
     @property
     def attributes(self) -> tuple[str, ...]:
@@ -207,6 +211,6 @@ class Stage:
 
     def rehearse(self, model: Classifier, rows: Rows, epochs: int = 1) -> Classifier:
         "A copy of `model`, trained on `rows` by cross-entropy alone. `model` itself does not change."
-        from hatedebias.training.loop import train_copy  # the loop imports this module
-
-        return train_copy(model, rows, replace(self, schedule=replace(self.schedule, epochs=epochs)))
+        if self._train_copy is None:
+            raise RunError("Only a stage that the loop hands to a method's hooks can rehearse.")
+        return self._train_copy(model, rows, replace(self, schedule=replace(self.schedule, epochs=epochs)))
