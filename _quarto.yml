@@ -203,16 +203,12 @@ website:
           - section: Repair
             contents:
               - repair/state.ipynb
-              - repair/aims.ipynb
-              - repair/options.ipynb
               - repair/case.ipynb
+              - repair/options.ipynb
               - repair/teacher.ipynb
               - repair/training.ipynb
-              - repair/debiasers.ipynb
-              - repair/choosing.ipynb
               - repair/judging.ipynb
               - repair/summary.ipynb
-              - repair/record.ipynb
               - repair/debias.ipynb
           - api.ipynb
           - cli.ipynb

@@ -25,8 +25,7 @@ from hatedebias.auditing.text_slices import rebuild
 from hatedebias.evaluation.intervals import threshold_for_recall
 from hatedebias.evaluation.slices import Slices, count, from_column, from_masks, join
 from hatedebias.models.scorer import Scorer, load_scorer
-from hatedebias.repair.choosing import train_candidates
-from hatedebias.repair.training import margins
+from hatedebias.repair.training import margins, train_candidates
 
 OPTIONS: dict[str, dict[str, Any]] = {
     "davidson": {"slices": "dialect"},

@@ -12,7 +12,7 @@ from tiny_models import make
 from hatedebias import audit, debias, export
 from hatedebias.auditing.text_slices import choose_slices, rebuild
 from hatedebias.data.identity import swap_identities
-from hatedebias.repair.state import KEPT, Memory, assign_parts, recall
+from hatedebias.repair.state import KEPT, Memory, assign_parts, read_memory
 from hatedebias.shipping.export import compare_scores
 
 WORDS = [
@@ -158,13 +158,13 @@ def test_the_memory_stays_bounded_over_many_months():
         new = pd.DataFrame({"text": texts, "label": 0, "author": -1, "part": assign_parts(texts)})
         rows = memory.joined(new.assign(attribute=f"column {month}", group="a", margin=np.nan))
         Memory(rows, gaps := dict.fromkeys(rows.attribute)).save(Path())
-        memory = recall("model", list(gaps))
+        memory = read_memory("model", list(gaps))
         assert len(memory.rows) == sum(KEPT.values()) == 3000
     assert memory.rows.attribute.value_counts().min() > 700
 
 
 def test_slices_stored_in_format_2_are_todays(root):
     stored = root / "tests/stored/debias_format_2"
-    memory = recall(stored / "model", list(json.loads((stored / "state.json").read_text())["gaps"]))
+    memory = read_memory(stored / "model", list(json.loads((stored / "state.json").read_text())["gaps"]))
     assert len(memory.rows) == len(pd.read_parquet(stored / "replay.parquet"))
     assert [one.english for one in memory.slices if one.kind == "swearing"] == [True]

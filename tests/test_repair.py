@@ -18,7 +18,7 @@ from hatedebias.data.identity import inserted
 from hatedebias.evaluation.slices import join
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
-from hatedebias.repair.aims import Posts
+from hatedebias.repair.case import ScoredPosts
 from hatedebias.repair.options import Recipe
 from hatedebias.repair.training import fine_tune
 
@@ -28,7 +28,7 @@ SWEARS, YOUNG = "darn|heck|dang|crud|blimey|drat", "lol|totally|literally"
 
 def trained(folder, posts, label):
     scorer = load_scorer(make(folder, initializer_range=0.02), device="cpu")
-    rows = Posts(posts.text.to_numpy(object), label.to_numpy(int), None, join(len(posts), []), None)
+    rows = ScoredPosts(posts.text.to_numpy(object), label.to_numpy(int), None, join(len(posts), []), None)
     fine_tune(scorer, rows, Recipe(epochs=3, lr=3e-3))
     scorer.save(saved := folder.with_name("prod"))
     return saved
@@ -84,7 +84,7 @@ def test_closing_a_gap_by_flagging_others_more_fails(deployed, monkeypatch):
             slip = older | torch.tensor([bool(re.search(YOUNG, text)) for text in batch.text])
             return {"level": torch.nn.functional.cross_entropy(out.logits, batch.label | slip)}
 
-    monkeypatch.setattr("hatedebias.repair.choosing.choose", lambda *_: "repair")
+    monkeypatch.setattr("hatedebias.repair.training.choose", lambda *_: "repair")
     options = {"attribute": "age", "method": "test-level", "lr": 3e-3, "epochs": 2, "tolerance": 1}
     result = debias(demo_posts(2000, seed=11), deployed, "out", **options, **QUICK)
     age = result.metrics["attributes"]["age"]
@@ -223,7 +223,7 @@ def test_audit_and_debias_give_one_gap_with_tiny_and_overlapping_groups(deployed
     ],
 )
 def test_the_architecture_stays_and_the_pipeline_agrees(architecture, kind, layers, method, monkeypatch):
-    monkeypatch.setattr("hatedebias.repair.choosing.choose", lambda *_: "repair")
+    monkeypatch.setattr("hatedebias.repair.training.choose", lambda *_: "repair")
     model = make("theirs", architecture, kind, side="left" if architecture == "xlnet" else "right")
     untouched, options = revision_of(model), QUICK | {"generated": 50, "epochs": 1, "train_layers": layers}
     result = debias(

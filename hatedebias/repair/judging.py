@@ -27,7 +27,7 @@ from hatedebias.evaluation.intervals import (
 )
 from ..evaluation.resampling import author_weights
 from ..evaluation.slices import count, count_known, from_column, gap, join, plain, records
-from .aims import Posts
+from .case import ScoredPosts
 from ..support.document import percent
 from ..support.text import text_codes
 
@@ -35,7 +35,7 @@ from ..support.text import text_codes
 class Changes:
     "From the deployed model to `margin`: a row for each slice, then the repaired ones' mean, then the rest."
 
-    def __init__(self, held: Posts, margin: np.ndarray) -> None:
+    def __init__(self, held: ScoredPosts, margin: np.ndarray) -> None:
         label, copies, flags = held.label, text_codes(list(held.text)), (held.margin >= 0, margin >= 0)
         slices = join(len(label), [held.slices, average(held.repaired, label == 0), held.rest])
         self.fpr = change_at_equal_recall(label, flags[0], margin, slices, copies)
@@ -111,7 +111,7 @@ def judge(c: Changes, names: list[str], tolerance: float, rows: int, failures: l
     }
 
 # %% ../../nbs/repair/judging.ipynb #edb4be64
-def summary_of(held: Posts, margin: np.ndarray) -> dict[str, float | None]:
+def summary_of(held: ScoredPosts, margin: np.ndarray) -> dict[str, float | None]:
     "One candidate's held-out figures."
     label, recall = held.label, count(held.label, held.margin >= 0).recall
     equal, own = flags_at_rate(label == 1, margin, recall), count(label, margin >= 0)

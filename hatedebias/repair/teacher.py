@@ -19,7 +19,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from ..auditing.harm import ENOUGH
 from ..auditing.text_slices import rebuild
 from ..evaluation.slices import Slices, join, ratio, total
-from .aims import Posts
+from .case import ScoredPosts
 from ..support.text import text_codes
 from ..training.teaching import second_opinions, word_features
 
@@ -55,7 +55,7 @@ class Shift(NamedTuple):
 class Costs:
     "Chooses c. `exposure` has a column for each of the slices numbered `aims`. Rates end with the rest's."
 
-    def __init__(self, posts: Posts, aims: list[int], z: np.ndarray, exposure: np.ndarray) -> None:
+    def __init__(self, posts: ScoredPosts, aims: list[int], z: np.ndarray, exposure: np.ndarray) -> None:
         self.posts, self.z, self.exposure, self.new = posts, z, exposure, posts.role[aims] == "repaired"
         self.abuse = abusiveness(posts.label, expit(z))
         self.slices = join(len(z), [posts.slices.pick(aims), posts.rest])
@@ -86,7 +86,7 @@ class Costs:
         return min(tried, key=lambda pair: pair[0])[1]
 
 # %% ../../nbs/repair/teacher.ipynb #ef353d5c
-def _folds(posts: Posts) -> PredefinedSplit:
+def _folds(posts: ScoredPosts) -> PredefinedSplit:
     "Five folds that share out each class, and keep copies of a text together."
     order, folds = np.argsort(posts.label, kind="stable"), np.empty(len(posts.label), int)
     folds[order] = pd.factorize(text_codes(list(posts.text[order])))[0] % 5
@@ -107,7 +107,7 @@ def _says(model: Any) -> str:
 class Teacher:
     "Fitted to `posts`. `unseen` holds its log-odds on them, each judged as if it had been left out."
 
-    def __init__(self, posts: Posts) -> None:
+    def __init__(self, posts: ScoredPosts) -> None:
         sizes = total(posts.label == 0, posts.slices) * (posts.role != "watched")
         aims = [i for i in np.argsort(-sizes, kind="stable")[:30] if sizes[i] >= ENOUGH // 2]
         aims.sort(key=lambda i: posts.slices.about[i].column is None)
