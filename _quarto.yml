@@ -76,6 +76,7 @@ website:
           - reference/commands.ipynb
           - reference/api.ipynb
           - ethics.ipynb
+          - CHANGELOG.md
           - contributing.ipynb
       - section: Internals
         contents:

@@ -1,4 +1,4 @@
-"""Draw the first page's figure, nbs/gaps.png, from what `python -m benchmarks.mend` measured.
+"""Draw nbs/gaps.png, for nbs/results/benchmark.ipynb, from what `python -m benchmarks.mend` measured.
 
 python -m benchmarks.figure
 """

@@ -115,6 +115,7 @@ def test_arguments_keep_their_names_places_and_defaults(name):
 def test_classes_keep_their_members(name):
     cls = getattr(hatedebias, name)
     now = {*dir(cls), *(field for base in cls.__mro__ for field in inspect.get_annotations(base))}
+    now |= set(re.findall(r"(?m)^ +(\w+): ", cls.__doc__))  # attributes that only an instance has
     assert {f"{name}.{member}" for member in INTERFACE["members"][name] if member not in now} <= DROPPED
 
 
@@ -199,7 +200,7 @@ def test_stored_weights_export_as_they_are(method):
 def test_dropped_weights_are_trained_again_for_export(cli):
     run = stored("er", "ac")
     assert cli("export", run.folder.name, "shipped")[0] == 0
-    texts = hatedebias.load_benchmark("demo").held_out["test"]["text"][:200]
+    texts = hatedebias.load_benchmark("demo")["test"]["text"][:200]
     np.testing.assert_allclose(scores_of("shipped", texts), run.scores[-1][:200], rtol=0, atol=DRIFT + 1e-4)
 
 

@@ -55,8 +55,9 @@ def call(line):
 
 
 def signature(function):
+    "Each argument's name, kind and default. A default that is a function has no lasting `repr`, and is left out."
     parameters = inspect.signature(function).parameters.values()
-    return [[p.name, p.kind.name, None if p.default is p.empty else repr(p.default)] for p in parameters]
+    return [[p.name, p.kind.name, None if p.default is p.empty or callable(p.default) else repr(p.default)] for p in parameters]
 
 
 def saved_page(checkout, name):
