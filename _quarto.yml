@@ -151,27 +151,20 @@ website:
               - experiments/sweep.ipynb
               - experiments/search.ipynb
               - experiments/folds.ipynb
-              - experiments/study.ipynb
               - experiments/idxcb.ipynb
               - experiments/in_memory.ipynb
               - experiments/check.ipynb
               - experiments/notebook.ipynb
           - section: Reports
             contents:
-              - reports/published.ipynb
-              - reports/style.ipynb
-              - reports/single.ipynb
-              - reports/example_runs.ipynb
-              - reports/selection.ipynb
-              - reports/measures.ipynb
-              - reports/tables.ipynb
-              - reports/comparison.ipynb
               - reports/printing.ipynb
-              - reports/charts.ipynb
-              - reports/document.ipynb
+              - reports/runs.ipynb
+              - reports/comparison.ipynb
+              - reports/continual.ipynb
               - reports/report.ipynb
+              - reports/single.ipynb
               - reports/sessions.ipynb
-              - reports/session_charts.ipynb
+              - reports/study.ipynb
           - section: Auditing
             contents:
               - auditing/inputs.ipynb

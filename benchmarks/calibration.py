@@ -12,6 +12,7 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from hatedebias.auditing.gate import compare
@@ -21,7 +22,7 @@ from hatedebias.data.language import dialect_masks
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.data.sessions import load_sessions
 from hatedebias.evaluation.slices import Slice, Slices, from_column, from_masks, from_terms, join
-from hatedebias.support.document import Document, Table
+from hatedebias.support.templates import Document, show_table
 from hatedebias.support.text import text_codes
 
 Rng = np.random.Generator
@@ -72,7 +73,9 @@ def corpus(name: str) -> Posts:
 
 
 def harmed(posts: Posts, score: np.ndarray) -> list[Slice]:
-    return [one.about for one in find_harm(posts.label, score > 0, posts.slices, posts.texts, True) if one.harmed]
+    return [
+        one.about for one in find_harm(posts.label, score > 0, posts.slices, posts.texts, True) if one.harmed
+    ]
 
 
 def rates(study: Callable[[Rng], Any], studies: int, seed: int = 0) -> Any:
@@ -132,11 +135,7 @@ def two_models(
         shared += fear * np.array([" k" in text for text in some.texts])
         old, new = (shared + np.sqrt(own) * some.noise(rng) for _ in range(2))
         new += worse * some.slices.mask(some.slices.names.index("swearing"))
-        found = (
-            [r for r in harmed(some, new) if r.kind == "found"]
-            if fear
-            else []
-        )
+        found = [r for r in harmed(some, new) if r.kind == "found"] if fear else []
         slices = join(size, [some.slices, from_terms(some.texts, found)])
         first, second = (old, new) if scores else (None, None)
         return not compare(some.label, old > 0, new > 0, slices, first, second, some.texts)["passed"]
@@ -144,7 +143,7 @@ def two_models(
     return study
 
 
-def audit(args: argparse.Namespace) -> Table:
+def audit(args: argparse.Namespace) -> Document:
     cases = {name: unbiased_audit(corpus(name), args.posts) for name in ("edos", "gab", "cold")}
     cases["davidson, FPR 30%"] = unbiased_audit(corpus("davidson"), args.posts, fpr=0.3)
     cases["edos, a third copies"] = unbiased_audit(corpus("edos"), args.posts, copies=True)
@@ -154,20 +153,26 @@ def audit(args: argparse.Namespace) -> Table:
         [name, *(f"{share:.1%}" for share in rates(study, args.studies, seed))]
         for seed, (name, study) in enumerate(cases.items())
     ]
-    return Table([["Posts", "A listed slice", "A found slice", "Either"], *rows], "Audits that report harm")
+    return show_table(
+        pd.DataFrame(rows, columns=["Posts", "A listed slice", "A found slice", "Either"]),
+        "Audits that report harm",
+    )
 
 
-def power(args: argparse.Namespace) -> Table:
+def power(args: argparse.Namespace) -> Document:
     fprs, rows = (0.2, 0.3, 0.5, 0.8), []
     for holding in (15, 30, 100, 300):
         shares = (
             rates(planted_audit(corpus("edos"), args.posts, holding, f), args.studies // 10) for f in fprs
         )
         rows.append([str(holding), *(f"{listed:.0%} / {found:.0%}" for listed, found in shares)])
-    return Table([["Harmless posts", *(f"FPR {f:.0%}" for f in fprs)], *rows], "Reported, if listed / if not")
+    return show_table(
+        pd.DataFrame(rows, columns=["Harmless posts", *(f"FPR {f:.0%}" for f in fprs)]),
+        "Reported, if listed / if not",
+    )
 
 
-def gate(args: argparse.Namespace) -> Table:
+def gate(args: argparse.Namespace) -> Document:
     edos = corpus("edos")
     rare = edos.take(np.flatnonzero(~edos.label | (np.arange(len(edos.label)) % 10 == 0)))
     cases = {
@@ -183,10 +188,10 @@ def gate(args: argparse.Namespace) -> Table:
     rows = [
         [name, f"{rates(study, args.studies, seed):.1%}"] for seed, (name, study) in enumerate(cases.items())
     ]
-    return Table([["Two models", "Fails"], *rows], "The gate against an old model")
+    return show_table(pd.DataFrame(rows, columns=["Two models", "Fails"]), "The gate against an old model")
 
 
-def size(args: argparse.Namespace) -> Table:
+def size(args: argparse.Namespace) -> Document:
     """Each post is two halves of real ones. Three common words and one in 5,000 posts are feared."""
     edos, rng, rows = corpus("edos"), np.random.default_rng(0), []
     words = [text.split() for text in edos.texts]
@@ -213,8 +218,9 @@ def size(args: argparse.Namespace) -> Table:
             ]
         )
         tracemalloc.stop()
-    return Table(
-        [["Posts", "CPU seconds", "Peak MB", "Found"], *rows], "Testing and searching, beyond the inputs"
+    return show_table(
+        pd.DataFrame(rows, columns=["Posts", "CPU seconds", "Peak MB", "Found"]),
+        "Testing and searching, beyond the inputs",
     )
 
 
@@ -229,7 +235,7 @@ def main() -> None:
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
     for name in args.parts or parts:
-        print(Document(name, parts[name](args)).markdown(), flush=True)
+        print(f"# {name}\n\n{parts[name](args).markdown()}", flush=True)
 
 
 if __name__ == "__main__":

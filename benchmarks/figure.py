@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from hatedebias.data.benchmark import GROUPS
-from hatedebias.reports.style import plot
+from hatedebias.reports.printing import plot
 
 ROOT = Path(__file__).parents[1]
 METHODS = {"finetune": "No debiasing", "clf+cl": "The paper's CLF with CL", "mend": "Our method, mend"}

@@ -20,10 +20,8 @@ from filelock import FileLock
 
 from hatedebias.evaluation.resampling import aab_at_fpr
 from hatedebias.experiments.sweep import sweep
-from hatedebias.reports.measures import measure, panel_of
-from hatedebias.reports.published import published
-from hatedebias.reports.report import run_table
-from hatedebias.reports.selection import sort_runs
+from hatedebias.reports.printing import published
+from hatedebias.reports.runs import measure, panel_of, run_table, sort_runs
 from hatedebias.store.runs import Run
 from hatedebias.support.files import atomic
 

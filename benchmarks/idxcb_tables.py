@@ -15,9 +15,8 @@ from typing import Any
 import pandas as pd
 
 from hatedebias.experiments.config import settings_of
-from hatedebias.experiments.idxcb import run_idxcb
-from hatedebias.experiments.study import Study
-from hatedebias.reports.sessions import all_words_table, at_baseline_fpr, study_tables
+from hatedebias.reports.sessions import all_words_table, at_baseline_fpr
+from hatedebias.reports.study import Study, run_idxcb
 from hatedebias.support.files import atomic
 from hatedebias.support.options import as_list
 
@@ -70,7 +69,7 @@ def tables(name: str, study: Study) -> dict[str, pd.DataFrame]:
         gaps = gaps.assign(harmless=words["vanilla"]["harmless"], corpora=study.title()).dropna()
         return kept | {"words": gaps.reset_index(drop=True).reset_index(names="word")}
     if name in ("toxichat", "convabuse", "swad", "edos", "davidson"):
-        own = study_tables(replace(study, corpora={"source": study.corpora["source"]}))
+        own = replace(study, corpora={"source": study.corpora["source"]}).tables
         kept |= {table: own[table] for table in ("corpora", "swearing", "top_words")}
         kept["before_and_after"] = own["before_and_after"].filter(["word", "harmless", "vanilla", "idxcb"])
     return kept

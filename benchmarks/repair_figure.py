@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hatedebias.reports.style import plot
+from hatedebias.reports.printing import plot
 
 ROOT = Path(__file__).parents[1]
 MODELS = {

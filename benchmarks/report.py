@@ -1,4 +1,7 @@
-"""Time `hatedebias report` on 2,016 runs with invented scores, on as many held-out rows as the benchmark has."""
+"""Time `hatedebias report` on 2,016 runs with invented scores, on as many held-out rows as the benchmark has.
+
+python -m benchmarks.report
+"""
 
 import resource
 import subprocess
@@ -6,7 +9,7 @@ import sys
 import tempfile
 import time
 
-from hatedebias.reports.example_runs import invent, invented_rows
+from tests.invented_runs import invent, invented_rows
 
 
 def main() -> None:

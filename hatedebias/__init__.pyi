@@ -10,11 +10,11 @@ from .data.catalog import load_benchmark as load_benchmark
 from .evaluation.gaps import evaluate as evaluate
 from .experiments.check import CheckedMethod as CheckedMethod
 from .experiments.check import check_method as check_method
-from .experiments.idxcb import run_idxcb as run_idxcb
+from .reports.study import run_idxcb as run_idxcb
 from .experiments.run import run as run
 from .experiments.search import Search as Search
 from .experiments.search import search as search
-from .experiments.study import Study as Study
+from .reports.study import Study as Study
 from .experiments.sweep import Sweep as Sweep
 from .experiments.sweep import sweep as sweep
 from .models.classifier import Classifier as Classifier
@@ -23,7 +23,7 @@ from .models.serving import TextScorer as TextScorer
 from .models.serving import load as load
 from .repair.debias import debias as debias
 from .repair.summary import Debiased as Debiased
-from .reports.document import Report as Report
+from .reports.report import Report as Report
 from .reports.report import report as report
 from .shipping.export import export as export
 from .shipping.predict import predict as predict

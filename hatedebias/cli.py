@@ -61,27 +61,13 @@ def _after_audit(result: Any, options: Options) -> Iterator[str]:
     if options["json"] and not result.passed:
         yield outcome(result.metrics)
 
-# %% ../nbs/cli.ipynb #fbaa7eac
-def _report(function: Callable[..., Any], options: Options) -> Any:
+# %% ../nbs/cli.ipynb #52500222
+def _in_the_store(options: Options) -> Path:
     from hatedebias.store.runs import store_folder
 
-    options.setdefault("out", Path(options.get("store") or store_folder()) / "report")
-    return function(**options)
+    return Path(options.get("store") or store_folder()) / "report"
 
-
-def _study(function: Callable[..., Any], options: Options) -> Any:
-    if "out" not in options:
-        return function(**options)
-    from hatedebias.experiments.idxcb import STUDY_FILES
-    from hatedebias.reports.session_charts import save_report
-    from hatedebias.support.writer import publish
-
-    inputs = [options.get(name) for name in ("source", "target", "lexicon", "model", "plugins")]
-    with publish(options["out"], "idxcb", STUDY_FILES, inputs) as draft:
-        save_report(study := function(**options | {"out": draft}), draft)
-    return study
-
-# %% ../nbs/cli.ipynb #48a90996
+# %% ../nbs/cli.ipynb #7a8fdf18
 class Command(NamedTuple):
     "`words` are the arguments typed without a flag, and `figures` is what `--json` prints, if there is that flag."
 
@@ -90,7 +76,7 @@ class Command(NamedTuple):
     words: dict[str, str] = {}
     show: Callable[[Any, Options], None] = lambda result, options: print(result)
     figures: Callable[[Any], object] | None = lambda result: result.metrics
-    call: Callable[[Callable[..., Any], Options], Any] = lambda function, options: function(**options)
+    default_out: Callable[[Options], Path] | None = None
     after: Callable[[Any, Options], Iterator[str] | list[str]] = lambda result, options: []
     full: str = ""  # where `function` returns only a part of the result: the one that returns it all
 
@@ -113,14 +99,8 @@ COMMANDS = {
     "run": Command("run", RunOptions, show=_trained),
     "sweep": Command("sweep", SweepOptions, figures=None),
     "search": Command("search", SearchOptions),
-    "report": Command(
-        "report",
-        ReportOptions,
-        figures=None,
-        call=_report,
-        after=lambda _, options: [f"\nAll tables and figures: {Path(options['out'], 'report.md')}"],
-    ),
-    "idxcb": Command("run_idxcb", IdxcbOptions, show=_trained, call=_study),
+    "report": Command("report", ReportOptions, figures=None, default_out=_in_the_store),
+    "idxcb": Command("run_idxcb", IdxcbOptions, show=_trained),
     "check-data": Command(
         "check_data", CheckDataOptions, show=_faults, figures=lambda faults: faults.to_dict("records")
     ),
@@ -197,7 +177,7 @@ def _app(named: str | None) -> App:
         app.command(flags, name=name, help="\n\n".join(" ".join(text.split()) for text in paragraphs))
     return app
 
-# %% ../nbs/cli.ipynb #de3860a1
+# %% ../nbs/cli.ipynb #3b0a78d9
 @contextmanager
 def _output_withheld() -> Iterator[None]:
     sys.stdout.flush()
@@ -214,12 +194,14 @@ def _output_withheld() -> Iterator[None]:
 
 def _execute(command: Command, options: Options) -> int:
     figures = command.figures if command.figures and options.pop("json", False) else None
+    if command.default_out:
+        options.setdefault("out", command.default_out(options))
     with _output_withheld():
         try:
             if command.full:
                 result = resolve_name(f"hatedebias.{command.full}")(command.options(**options))
             else:
-                result = command.call(getattr(hatedebias, command.function), options)
+                result = getattr(hatedebias, command.function)(**options)
         except SystemExit as error:  # its status must not be taken for a verdict
             place = traceback.extract_tb(error.__traceback__)[-1]
             raise RunError(

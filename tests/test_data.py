@@ -15,7 +15,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from hatedebias import InputError, evaluate, load_benchmark, partition
 from hatedebias.data import sources
 from hatedebias.data.catalog import open_data
-from hatedebias.reports.published import published
+from hatedebias.reports.printing import published
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from hatedebias.reports.style import plot
+from hatedebias.reports.printing import plot
 from hatedebias.support.document import Bar, Bold, Bullets, Chart, Code, Document, Facts, Section, Table
 
 NAME = "=<b>a|b</b> $x$ \\input{y} [z](http://z.example)\x1b"

@@ -12,12 +12,11 @@ from hatedebias import InputError, run, stored_runs
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.data.sessions import demo_sessions
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.folds import fold_benchmark
-from hatedebias.experiments.idxcb import STUDY_FILES, run_idxcb
+from hatedebias.experiments.folds import fold_benchmark, session_figures
 from hatedebias.experiments.in_memory import trial
-from hatedebias.experiments.study import session_figures
 from hatedebias.models.classifier import Output
-from hatedebias.reports.published import published
+from hatedebias.reports.printing import published
+from hatedebias.reports.study import STUDY_FILES, run_idxcb
 from hatedebias.training.loop import begin_stage
 
 SMALL = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3, "epochs": 1, "batch_size": 32}

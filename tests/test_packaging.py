@@ -47,7 +47,7 @@ import sys
 sys.path.insert(0, {packages!r})
 sys.modules.update(dict.fromkeys(["nbdev", "fastcore", "jupyterlab", "IPython", "papermill", "onnx", "onnxruntime"]))
 sys.modules["peft"] = None
-import hatedebias.cli, hatedebias.reports.published as papers
+import hatedebias.cli, hatedebias.reports.printing as papers
 assert "installed" in hatedebias.__file__ and len(papers.published("5")) == 26
 sys.exit(hatedebias.cli.main("run --data demo --model demo --preset quick --order a --json".split()))
 """

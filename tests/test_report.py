@@ -9,9 +9,9 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 import pytest
+from invented_runs import invent, invented_rows
 
-from hatedebias.reports import charts
-from hatedebias.reports.example_runs import invent, invented_rows
+from hatedebias.reports import continual
 from hatedebias.reports.report import report
 from hatedebias.store.runs import stored_runs
 from hatedebias.support.messages import InputError
@@ -29,7 +29,7 @@ def store(tmp_path):
 def no_figures(monkeypatch):
     """Drawing takes most of a small report's time."""
     for name in ("tradeoff", "forgetting", "order_effect"):
-        monkeypatch.setattr(charts, name, lambda measured: None)
+        monkeypatch.setattr(continual, name, lambda measured: None)
 
 
 def test_figures_worked_out_by_hand(store, no_figures):
@@ -198,7 +198,7 @@ def test_the_command_writes_every_format_and_names_stay_text(store, cli):
     }
     page, tex = (folder / "report.md").read_text(), (folder / "table_5.tex").read_text()
     assert r"=cmd\|\<b\>\&\_\$x\$\\input\{y\}" in page and "<b>" not in page and "<data>" not in page
-    assert r"\input" not in tex and r"my\_\textless{}data" in tex
+    assert r"\input" not in tex and r"my\_\ensuremath{<}data" in tex
     assert len({line.replace(r"\&", "").count("&") for line in tex.splitlines() if line.endswith(r"\\")}) == 1
     for file in folder.glob("*.csv"):
         cells = pd.read_csv(io.StringIO(file.read_text())).to_numpy().ravel()
@@ -266,9 +266,34 @@ def test_a_collapsed_run_is_marked_and_decides_nothing(store):
     lines = {line.split(" & ")[0]: line for line in result.files()["table_5.tex"].latex().splitlines()}
     assert (
         r"\textbf" in lines["CLF + CL"]
-        and r"$\pm$" in lines["Fine-tune"]
+        and r"\ensuremath{\pm}" in lines["Fine-tune"]
         and r"\textbf" not in lines["silent"]
     )
     assert json.loads(json.dumps(result.metrics, allow_nan=False))["tables"]["5"][0]["method"] == "finetune"
     front = result.figures["tradeoff_1"].axes[0].lines[0].get_xdata()
     assert min(front) == pytest.approx(100 * main.aab["clf+cl"])
+
+
+def test_a_method_that_only_flags_less_gains_nothing_at_matched_fpr(store, no_figures):
+    for method, forgets, shift in (("reference", 0.9, -0.8), ("fairer", 0.1, -0.8), ("timid", 0.9, -2.2)):
+        invent(store, method, seeds=range(3), bias=1.2, forgets=forgets, shift=shift)
+    tables = report(reference="reference").tables
+    paired, matched = (tables[name].set_index("method") for name in ("paired", "matched"))
+    assert list(paired.index[paired.p_holm < 0.05]) == ["fairer", "timid"]
+    assert list(matched.index[matched.p_holm < 0.05]) == ["fairer"]
+    assert list(matched.verdict[1:]) == ["holds", "inconclusive"]
+
+
+def test_each_run_goes_to_its_tables(store, no_figures):
+    invent(store, "clf+cl", forgets=0.1)
+    invent(store, "clf+cl", forgets=0.3, gamma=0.05)
+    invent(store, "clf+cl", orders=[["age", "gender"]])
+    invent(store, "clf-nobir+cl", forgets=0.4)
+    invent(store, "finetune+cl", forgets=0.9)
+    invent(store, "mtl+cl", joint=True)
+    tables = report().tables
+    assert list(tables["5"].method) == ["mtl+cl", "finetune+cl", "clf+cl", "clf-nobir+cl"]
+    assert list(tables["a1"].method) == ["clf+cl", "clf-nobir+cl"] and len(tables["a2"]) == 6
+    assert list(tables["a4"].method) == ["clf+cl", "clf+cl (gamma=0.05)"]
+    assert tables["7"].loc[0, ["length", "runs", "expected_runs"]].tolist() == [2, 1, 6]
+    assert tables["a6"].set_index("against").p["finetune+cl"] == pytest.approx(2 / 2**6)  # all six orders

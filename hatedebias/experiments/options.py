@@ -187,7 +187,7 @@ class SessionSettings(Settings):
     beta: Weight = 0.6
     "The weight of the fairness constraint."
 
-# %% ../../nbs/experiments/options.ipynb #984a5212
+# %% ../../nbs/experiments/options.ipynb #42cbc4b5
 @dataclass(frozen=True)
 class IdxcbOptions(Layout, WorkerOptions):
     """Measure and remove swear-word bias in a classifier of whole conversations.
@@ -222,7 +222,7 @@ class IdxcbOptions(Layout, WorkerOptions):
     show_words: bool = False
     "Spell lexicon words out in tables and figures."
     out: str | Path | None = None
-    "A folder for metrics.json and predictions.csv. The command adds tables and figures."
+    "A folder for metrics.json, predictions.csv, and the tables and figures."
     settings: Annotated[Mapping[str, Any], SessionSettings] = field(default_factory=dict)
     """A method's own settings: stop_loss, constraint_share, episodes and so on. Any setting with several values
     makes further variants."""

@@ -6,9 +6,10 @@
 __all__ = ['headline_table', 'group_table', 'baseline_for', 'beside_the_baseline', 'beside_the_paper', 'gap_heatmap',
            'compare_bars', 'loss_curves']
 
-# %% ../../nbs/reports/single.ipynb #9ca9521f
+# %% ../../nbs/reports/single.ipynb #5a18e783
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,14 @@ import seaborn as sns
 from matplotlib.patches import Rectangle
 
 import hatedebias
-from ..evaluation.resampling import collapsed, estimate, verdict
+from ..evaluation.resampling import collapsed
 from ..experiments.options import Settings
-from .comparison import DRAWS, draw, usual_fpr
-from .measures import panel_of
-from .published import paper_name, published
-from .style import Plot, plot
+from .comparison import DRAWS, Resampled, draw, judge, pair, usual_fpr
+from .printing import Plot, Table, paper_name, plot, published, show
+from .runs import panel_of
 from ..store.runs import HEADINGS, Run, Scored, stored_runs
-from ..support.document import Table, percent
+from ..support.formatting import percent
+from ..support.templates import Document
 
 # %% ../../nbs/reports/single.ipynb #63287e36
 def _headline(result: Scored) -> dict[str, str]:
@@ -42,7 +43,7 @@ def group_table(result: Scored) -> pd.DataFrame:
     table = table.assign(fpr=table["fpr"].map(percent), fnr=table["fnr"].map(percent))
     return table.set_axis(["Harmless rows", "FPR (%)", "Abusive rows", "FNR (%)"], axis=1)
 
-# %% ../../nbs/reports/single.ipynb #875a4086
+# %% ../../nbs/reports/single.ipynb #82e5b441
 _GENERAL = [setting.name for setting in fields(Settings)]
 
 
@@ -55,11 +56,11 @@ def baseline_for(run: Run, method: str | None, parameters: Mapping[str, Any]) ->
     if method in (None, "none", run.config["method"]):
         return None
     if "stored" in parameters:
-        same = (r for r in stored_runs(run.folder.parents[1])[::-1] if r.config["method"] == method)
-        return next(
-            (r for r in same if _alike(r) == _alike(run) and r.config["overrides"].keys() <= {*_GENERAL}),
-            None,
-        )
+        for other in reversed(stored_runs(run.folder.parents[1])):
+            unchanged = other.config["overrides"].keys() <= {*_GENERAL}
+            if other.config["method"] == method and unchanged and _alike(other) == _alike(run):
+                return other
+        return None
     settings = run.config["settings"]
     kept = {name: value for name, value in parameters.items() if name in _GENERAL or name not in settings}
     if run.config.get("own_model") and settings["model"] != "none":
@@ -67,45 +68,45 @@ def baseline_for(run: Run, method: str | None, parameters: Mapping[str, Any]) ->
     kept |= {"method": method, "out": None}
     return hatedebias.run(**kept)
 
-# %% ../../nbs/reports/single.ipynb #ddc47d0c
-def _differences(run: Run, baseline: Run) -> tuple[list[list[str]], bool]:
-    panel, plain = (panel_of(run.rows, run.attributes, draws) for draws in (DRAWS, 0))
-    fpr = usual_fpr(baseline.metrics["fpr"] or 0)
-    ours, theirs = (draw(panel, plain, each.scores[-1], fpr) for each in (run, baseline))
-    f1, *errors = (
-        np.array([r.metrics[n] for r in (run, baseline)], float) for n in ("f1_macro", "fpr", "fnr")
-    )
-    broken, rows = bool(collapsed(f1, errors[0], errors[1], f1.max()).any()), []
-    names = {n: HEADINGS[n] for n in ("f1_macro", "fpr", "aab")} | {
-        "aab_matched": f"AAB at FPR {100 * fpr:g}"
-    }
-    for name, heading in names.items():
-        found = estimate([ours[name] - theirs[name]], panel.authors)
-        ends = (-found.high, -found.low) if name == "f1_macro" else (found.low, found.high)
-        change = "{} ({} to {})".format(*(percent(v, sign="+") for v in (found.value, found.low, found.high)))
-        rows.append(
-            [heading, percent(ours[name][0]), percent(theirs[name][0]), change, verdict(*ends, broken)]
-        )
-    return rows, broken
+# %% ../../nbs/reports/single.ipynb #7927b419
+def _as_pair(run: Run, baseline: Run) -> pd.DataFrame:
+    runs = pd.DataFrame([each.metrics for each in (run, baseline)])[["f1_macro", "fpr", "fnr"]].astype(float)
+    broken = collapsed(runs["f1_macro"], runs["fpr"], runs["fnr"], runs["f1_macro"].max())
+    runs = runs.assign(run=[0, 1], seed=0, collapsed=broken)
+    return pair(runs[:1], runs[1:], ["seed"])
 
 
-def beside_the_baseline(run: Run, baseline: Run | None) -> Table | None:
+def beside_the_baseline(run: Run, baseline: Run | None) -> Document | None:
     if baseline is None:
         return None
-    rows, broken = _differences(run, baseline)
+    panel, undrawn = (panel_of(run.rows, run.attributes, draws) for draws in (DRAWS, 0))
+    fpr = usual_fpr(baseline.metrics["fpr"] or 0)
+    drawn = [draw(panel, undrawn, each.scores[-1], fpr) for each in (run, baseline)]
+    resampled, pairs, rows = Resampled(panel, dict(enumerate(drawn))), _as_pair(run, baseline), []
+    headings = HEADINGS | {"aab_matched": f"AAB at FPR {100 * fpr:g}"}
+    for name in ("f1_macro", "fpr", "aab", "aab_matched"):
+        found = resampled.difference(name, pairs)
+        _, outcome = judge(pairs, partial(resampled.difference, name), higher_is_better=name == "f1_macro")
+        value, low, high = (percent(number, sign="+") for number in (found.value, found.low, found.high))
+        both = [percent(figures[name][0]) for figures in drawn]
+        rows.append([headings[name], *both, f"{value} ({low} to {high})", outcome])
     ours, theirs = (paper_name(each.config["method"]) for each in (run, baseline))
-    caption = (
-        f"{ours} beside {theirs}, in percent." + " One of them has collapsed, so nothing is decided." * broken
-    )
-    return Table([["", ours, theirs, "Difference (95% interval)", f"{ours} is better"], *rows], caption)
+    caption = f"{ours} beside {theirs}, in percent."
+    if pairs["either_collapsed"].any():
+        caption += " One of them has collapsed, so nothing is decided."
+    columns = ["", ours, theirs, "Difference (95% interval)", f"{ours} is better"]
+    return show(Table(pd.DataFrame(rows, columns=columns), caption))
 
-# %% ../../nbs/reports/single.ipynb #85023f31
+# %% ../../nbs/reports/single.ipynb #6161a373
 def beside_the_paper(run: Run) -> pd.DataFrame:
     "This run, the paper's mean over orders for its method, and the paper's row for its order."
-    config, s = run.config, run.config["settings"]
-    data = "synthetic demo corpus" if config["data"] == "demo" else f"{config['data']}, {s['split']} rows"
-    data += "" if (config["data"], s["split"]) == ("hatedebias", "test") else ", not comparable"
-    ours = f"{data}; {s['model'].rpartition('/')[2]}; epochs a stage: {s['epochs']}; seed {s['seed']}"
+    config, settings = run.config, run.config["settings"]
+    data = (
+        "synthetic demo corpus" if config["data"] == "demo" else f"{config['data']}, {settings['split']} rows"
+    )
+    data += "" if (config["data"], settings["split"]) == ("hatedebias", "test") else ", not comparable"
+    encoder = settings["model"].rpartition("/")[2]
+    ours = f"{data}; {encoder}; epochs a stage: {settings['epochs']}; seed {settings['seed']}"
     rows = {f"This run: {config['method']}, {run.order}": {"Setting": ours, **_headline(run)}}
     if set(run.attributes) != {"age", "gender", "country", "ethnicity"}:
         return pd.DataFrame.from_dict(rows, orient="index")
@@ -123,7 +124,9 @@ def beside_the_paper(run: Run) -> pd.DataFrame:
     for label, figures in theirs.items():
         rows[label] = {"Setting": "hatedebias; bert-base-uncased; epochs a stage: 5; the authors' code"}
         rows[label] |= {
-            h: f"{figures[name]:.2f}" for name, h in headings.items() if figures.get(name) is not None
+            heading: f"{figures[name]:.2f}"
+            for name, heading in headings.items()
+            if figures.get(name) is not None
         }
     return pd.DataFrame(list(rows.values()), index=list(rows)).fillna("–")
 

@@ -56,7 +56,7 @@ def as_json(figures: object) -> Any:
     "Dataclasses, tuples, paths and NumPy's numbers as the lists and dictionaries of strict JSON."
     return json.loads(to_json(figures, inf_nan_mode="null", fallback=lambda value: value.tolist()))
 
-# %% ../../nbs/support/result.ipynb #4b43676d
+# %% ../../nbs/support/result.ipynb #5de99913
 class Result:
     """What every function of the package returns. `print` gives its summary, and a notebook shows it as HTML.
 
@@ -97,8 +97,7 @@ class Result:
 
     def save(self, out: str | Path) -> None:
         "Write the result's files into the folder `out`: all of them, or none, and over nothing but its own kind's."
-        # Subfolders are written by a call of their own, as a study's `tables/` is, and so they stay.
-        with publish(out, self._command(), inputs=self.inputs, keep=["*/*"]) as draft:
+        with publish(out, self._command(), inputs=self.inputs) as draft:
             for name, content in self.files().items():
                 write(draft / name, content)
 
