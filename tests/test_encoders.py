@@ -222,7 +222,7 @@ def test_the_training_core_imports_with_the_scientific_stack_alone():
         "nbdev",
         "ahocorasick",
     ]
-    modules = "hatedebias.training.loop, hatedebias.strategies.clf, hatedebias.debiasers.cl"
+    modules = "hatedebias.training.loop, hatedebias.strategies.clf, hatedebias.debiasers.supervised"
     subprocess.run(
         [sys.executable, "-c", f"import sys; sys.modules.update(dict.fromkeys({absent})); import {modules}"],
         check=True,

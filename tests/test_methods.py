@@ -11,7 +11,7 @@ from torch import nn
 from hatedebias import InputError, Method, RunError, Strategy
 from hatedebias.data.catalog import open_data
 from hatedebias.debiasers.adversarial import shifted_loss, worst_shift
-from hatedebias.debiasers.atc import ATC
+from hatedebias.debiasers.supervised import ATC
 from hatedebias.experiments.check import check_method, cut_down
 from hatedebias.experiments.config import configure, load_methods, new_learner, new_stage
 from hatedebias.experiments.in_memory import trial

@@ -56,7 +56,7 @@ class Anchor(Method, name="anchor"):
         if self.teacher is None:
             return {}
         if isinstance(model, Scorer):
-            now, kind = model.outputs(out.h), model.verdict.kind
+            now, kind = model.outputs(out.h), model.readout.kind
         else:
             now, kind = out.logits, "softmax"
         return {"anchor": self.anchor_weight * divergence(now, self.teacher[batch.index], kind)}

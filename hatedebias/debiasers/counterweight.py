@@ -8,11 +8,6 @@ __all__ = ['PRIOR_SWEARING', 'WEIGHTS_TRIED', 'LEAST_ROWS', 'exposure', 'ridge',
 
 # %% ../../nbs/debiasers/counterweight.ipynb #e078a6c9
 import numpy as np
-
-from ..models.classifier import Classifier
-from ..training.method import ReadsLexicon, Replay, alias
-from ..training.rows import Rows, turn_of_author
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -22,8 +17,8 @@ from ..models.scorer import Scorer
 from ..models.tokens import Tokens, by_length
 from ..support.messages import InputError
 from ..support.options import Weight
-from ..training.method import ReadsLexicon
-from ..training.rows import Rows, Schema, Stage
+from ..training.method import ReadsLexicon, Replay, alias
+from ..training.rows import Rows, Schema, Stage, turn_of_author
 
 # %% ../../nbs/debiasers/counterweight.ipynb #2d9f7df1
 PRIOR_SWEARING = 10  # rows added to the expected count, which keep a tiny group near zero
@@ -66,7 +61,7 @@ def last_inputs(scorer: Scorer, tokens: Tokens) -> tuple[Tensor, Tensor] | None:
 def fold(model: Classifier, correction: Tensor, weight: float) -> None:
     "Subtract `weight` times `correction` from the model's log-odds."
     if isinstance(model, Scorer):
-        last, outputs = model.last_layer, model.verdict.mask / model.verdict.slope
+        last, outputs = model.last_layer, model.readout.mask / model.readout.slope
     else:
         last = next(layer for layer in model.head.children() if isinstance(layer, nn.Linear))
         outputs = correction.new_tensor([0, 1])

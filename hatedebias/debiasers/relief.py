@@ -8,40 +8,27 @@ __all__ = ['TOKEN', 'MOST_CHARACTERS', 'MOST_FEATURES', 'RIDGE_PENALTY', 'WORDS'
 
 # %% ../../nbs/debiasers/relief.ipynb #25d1c8f6
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
-
-import numpy as np
-import torch
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import cross_val_predict
-from sklearn.pipeline import make_pipeline, make_union
-from torch import Tensor
-
-from ..models.classifier import Classifier, Output
-from ..models.devices import send
-from ..support.text import normalise
-from ..training.method import Method
-from ..training.rows import Rows, Stage
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
 from annotated_types import Interval
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.linear_model import Ridge
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import cross_val_predict
+from sklearn.pipeline import make_pipeline, make_union
 from torch import Tensor
 
 from ..data.identity import spliced
 from .counterweight import exposure
-from ..models.classifier import Classifier
+from ..models.classifier import Classifier, Output
 from ..models.devices import send
 from ..support.messages import InputError
 from ..support.options import Weight
 from ..support.text import normalise
-from ..training.method import ReadsLexicon, alias
+from ..training.method import Method, ReadsLexicon, alias
 from ..training.rows import Rows, Schema, Stage
 
 # %% ../../nbs/debiasers/relief.ipynb #817f25c8

@@ -6,6 +6,9 @@
 __all__ = ['supcon', 'Contrastive', 'reverse_gradient', 'QuickLinear', 'ATC']
 
 # %% ../../nbs/debiasers/supervised.ipynb #e2292abe
+from typing import Literal
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -13,16 +16,7 @@ from ..models.classifier import Classifier, Output
 from ..support.options import Positive, Weight
 from ..training.method import Method
 from ..training.rows import Rows, Schema, Stage
-from typing import Literal
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
-from ..models.classifier import Classifier, Output
-from ..support.options import Positive, Weight
-from ..training.method import Method
-from ..training.rows import Rows
 
 # %% ../../nbs/debiasers/supervised.ipynb #1cdb6bc8
 def supcon(h: Tensor, same: Tensor, peers: Tensor, temperature: float) -> Tensor:

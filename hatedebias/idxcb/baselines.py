@@ -7,8 +7,9 @@ __all__ = ['HIDDEN_UNITS', 'NormalisedHead', 'Vanilla', 'as_deployed', 'beside_b
            'with_gradient', 'violations', 'FC', 'reveal', 'unfairness', 'reinforce', 'Episodes', 'De']
 
 # %% ../../nbs/idxcb/baselines.ipynb #a286851d
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -16,23 +17,11 @@ import torch.nn.functional as F
 from scipy import sparse
 from torch import Tensor, nn
 
-from ..models.devices import send
-from ..support.messages import InputError
-from ..support.options import Positive
-from ..training.method import ReadsLexicon, Strategy
-from ..training.rows import Rows
-from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
 from ..models.classifier import Classifier, Output
 from ..models.devices import send
 from ..support.messages import InputError
 from ..support.options import Count, Positive, Share, Weight
+from ..training.method import ReadsLexicon, Strategy
 from ..training.rows import Rows, Schedule, Schema, Stage
 
 # %% ../../nbs/idxcb/baselines.ipynb #4d04bc8e

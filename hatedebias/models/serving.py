@@ -287,12 +287,12 @@ def _load_torch(options: LoadOptions) -> TextScorer:
         name=str(options.model),
         _engine=torch_engine(scorer, options.threads),
         revision=scorer.revision,
-        labels=scorer.verdict.labels,
-        positive=scorer.verdict.positive,
+        labels=scorer.readout.labels,
+        positive=scorer.readout.positive,
         max_length=scorer.encoder.spec.max_length,
         threshold=0.5,
-        ratings=scorer.verdict.kind == "regression",
-        _has_threshold=scorer.verdict.has_threshold,
+        ratings=scorer.readout.kind == "regression",
+        _has_threshold=scorer.readout.has_threshold,
     )
 
 # %% ../../nbs/models/serving.ipynb #c1b8461c

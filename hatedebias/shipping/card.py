@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from ..models.scorer import Scorer, Verdict
+from ..models.scorer import Readout, Scorer
 from ..support.templates import Document, Markup
 
 # %% ../../nbs/shipping/card.ipynb #2e1293d7
@@ -24,14 +24,14 @@ def model_name(model: str | Path) -> str:
     return f"{folder.parent.name}/model" if folder.name == "model" else folder.name
 
 # %% ../../nbs/shipping/card.ipynb #2466bf07
-def _transformers_snippet(verdict: Verdict) -> str:
-    combine = "sum" if verdict.kind == "softmax" else "max"
-    activation = ', function_to_apply="sigmoid"' if verdict.kind == "sigmoid" else ""
+def _transformers_snippet(readout: Readout) -> str:
+    combine = "sum" if readout.kind == "softmax" else "max"
+    activation = ', function_to_apply="sigmoid"' if readout.kind == "sigmoid" else ""
     return f"""from transformers import pipeline
 
 classify = pipeline("text-classification", "THIS_FOLDER", top_k=None, truncation=True)
 labels = classify(["an example post"]{activation})[0]
-flagged = {combine}(x["score"] for x in labels if x["label"] in {verdict.positive!r}) >= 0.5"""
+flagged = {combine}(x["score"] for x in labels if x["label"] in {readout.positive!r}) >= 0.5"""
 
 # %% ../../nbs/shipping/card.ipynb #355c4363
 ONNX_SNIPPET = """import onnxruntime
@@ -120,7 +120,7 @@ def write_card(folder: Path, scorer: Scorer, provenance: Provenance) -> None:
     if (folder / "model.onnx").is_file():
         library, snippet = "onnx", _onnx_snippet(scorer)
     elif (folder / "config.json").is_file():
-        library, snippet = "transformers", _transformers_snippet(scorer.verdict)
+        library, snippet = "transformers", _transformers_snippet(scorer.readout)
     else:
         library, snippet = "hatedebias", ""
     card = Document(
@@ -131,7 +131,7 @@ def write_card(folder: Path, scorer: Scorer, provenance: Provenance) -> None:
         version=version("hatedebias"),
         library=library,
         snippet=snippet,
-        outputs=scorer.verdict,
+        outputs=scorer.readout,
         max_length=scorer.encoder.spec.max_length,
     )
     (folder / "README.md").write_text(FRONT_MATTER.format(library) + card.markdown(), encoding="utf-8")

@@ -125,7 +125,7 @@ def _write_model(source: str, draft: Path, options: ExportOptions) -> tuple[Scor
     scorer.release()
     remembered: dict[str, object] = {}
     if options.model_positive is not None:
-        remembered["positive"] = scorer.verdict.positive
+        remembered["positive"] = scorer.readout.positive
     if options.threshold is not None:
         scorer.flag_from(options.threshold)
         scorer.fold_threshold()
@@ -223,7 +223,7 @@ def write_export(options: ExportOptions) -> Exported:
         scorer, by_batch = _write_model(source, draft, options)
         shutil.rmtree(draft / ".run", ignore_errors=True)
         if not (options.quiet or stored):
-            say(describe(source, scorer.revision, scorer.verdict.positive))
+            say(describe(source, scorer.revision, scorer.readout.positive))
         check = (
             None if posts is None else replace(_check(posts, scorer, draft, options.quiet), left_out=left_out)
         )
@@ -237,7 +237,7 @@ def write_export(options: ExportOptions) -> Exported:
             stock=(draft / "config.json").is_file(),
             source=stored.folder.name if stored else model_name(source),
             revision=scorer.revision,
-            model_positive=scorer.verdict.positive,
+            model_positive=scorer.readout.positive,
             format=options.format,
             int8=options.int8,
             check=check,

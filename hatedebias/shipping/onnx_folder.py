@@ -104,12 +104,12 @@ def _write_tokenizer(scorer: Scorer, folder: Path, int8: bool) -> None:
         "threshold": 0.5,
         "max_length": length,
         "int8": int8,
-        "labels": scorer.verdict.labels,
-        "positive": scorer.verdict.positive,
+        "labels": scorer.readout.labels,
+        "positive": scorer.readout.positive,
         "unknown": source.unk_token_id,
         "empty": scorer.tokenize([""]).flat().tolist(),
-        "ratings": scorer.verdict.kind == "regression",
-        "has_threshold": scorer.verdict.has_threshold,
+        "ratings": scorer.readout.kind == "regression",
+        "has_threshold": scorer.readout.has_threshold,
         "split_special_tokens": source.split_special_tokens,
     }
     write_json(folder / "serving.json", settings)

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from ..models.encoder import stock_call
 from ..models.pretrained import quietly
-from ..models.scorer import Scorer, Verdict
+from ..models.scorer import Readout, Scorer
 from ..models.serving import onnx_extra
 from ..support.messages import InputError
 
@@ -166,12 +166,12 @@ def _traced(scorer: Scorer) -> Any:
     return program.model
 
 # %% ../../nbs/shipping/onnx_graph.ipynb #dee51a03
-def _score(emit: Nodes, logits: Any, verdict: Verdict) -> Any:
-    positive = np.flatnonzero(verdict.mask)
-    if verdict.kind == "softmax":
+def _score(emit: Nodes, logits: Any, readout: Readout) -> Any:
+    positive = np.flatnonzero(readout.mask)
+    if readout.kind == "softmax":
         return emit("ReduceSum", emit("Gather", emit("Softmax", logits), positive, axis=1), [1], keepdims=0)
     most = emit("ReduceMax", emit("Gather", logits, positive, axis=1), [1], keepdims=0)
-    return emit("Sigmoid", most) if verdict.kind == "sigmoid" else most
+    return emit("Sigmoid", most) if readout.kind == "sigmoid" else most
 
 # %% ../../nbs/shipping/onnx_graph.ipynb #4fadb7ca
 @torch.no_grad()
@@ -188,8 +188,8 @@ def onnx_graph(scorer: Scorer) -> Any:
         model = _traced(scorer)
         logits = model.graph.outputs.pop()
     emit = Nodes(model.graph)
-    outputs = {"score": _score(emit, logits, scorer.verdict), "logits": emit("Identity", logits)}
-    for (name, value), shape in zip(outputs.items(), (["rows"], ["rows", len(scorer.verdict.labels)])):
+    outputs = {"score": _score(emit, logits, scorer.readout), "logits": emit("Identity", logits)}
+    for (name, value), shape in zip(outputs.items(), (["rows"], ["rows", len(scorer.readout.labels)])):
         value.name, value.dtype, value.shape = name, ir.DataType.FLOAT, ir.Shape(shape)
         model.graph.outputs.append(value)
     return model

@@ -24,7 +24,7 @@ from ..experiments.stages import final_weights
 from ..models.classifier import Classifier, SplitHead
 from ..models.encoder import Encoder, EncoderSpec
 from ..models.pretrained import load_network, quietly, revision_of
-from ..models.scorer import ACTIVATIONS, Scorer, Verdict, with_own_head
+from ..models.scorer import ACTIVATIONS, Readout, Scorer, with_own_head
 from .card import Provenance, model_name
 from ..store.runs import HEADINGS, Run, stored_runs
 from ..support.formatting import percent
@@ -202,7 +202,7 @@ def save_run(
     if stock is None:
         with_own_head(model.encoder, plain_layers(model)).save(folder)
     else:
-        Scorer(model.encoder, nn.Identity(), Verdict(stock.config), stock.save_pretrained).save(folder)
+        Scorer(model.encoder, nn.Identity(), Readout(stock.config), stock.save_pretrained).save(folder)
 
 # %% ../../nbs/shipping/run_model.ipynb #e5ee3de5
 RUN_ORIGIN = """

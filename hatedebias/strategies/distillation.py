@@ -7,23 +7,16 @@ __all__ = ['View', 'view', 'Distil', 'weighted_mse', 'swap_halves', 'typical', '
            'softened_kl', 'TKD']
 
 # %% ../../nbs/strategies/distillation.ipynb #76a66330
+from typing import NamedTuple
+
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..models.classifier import Classifier, Output
+from ..models.classifier import Classifier, Output, SplitHead
 from ..models.devices import send
 from ..models.tokens import Tokens
-from ..support.options import Positive, Weight
-from ..training.rows import Rows, Schema, Stage
-from typing import NamedTuple
-
-import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
-
-from ..models.classifier import Classifier, Output, SplitHead
 from ..support.options import Positive, Weight
 from ..training.method import Replay
 from ..training.rows import Rows, Schema, Stage
