@@ -24,8 +24,8 @@ from ..evaluation.gaps import evaluate, word_summary
 from ..evaluation.slices import Slice
 from ..experiments.config import load_methods, settings_of
 from ..models.labels import refuse_unknown_scale
-from ..models.pretrained import unreadable
 from ..models.scorer import Scorer, load_scorer
+from ..models.texts import unreadable
 from .case import Case, Request, build_case, cells_of, check_rows, new_rows, request
 from .judging import Changes, gap_change, judge, over_limit, slice_records, summary_of
 from .options import Recipe
@@ -52,7 +52,7 @@ FILES = ("model", "state.json", "replay.parquet", "metrics.json")
 
 def ship(folder: Path, scorer: Scorer, attributes: Sequence[str]) -> Scorer:
     "Save the model with a record of its attributes, and read it back."
-    record = {"format": STATE_FORMAT, "attributes": list(attributes), "positive": scorer.verdict.positive}
+    record = {"format": STATE_FORMAT, "attributes": list(attributes), "positive": scorer.readout.positive}
     scorer.encoder.network.config.hatedebias = record
     scorer.save(folder)
     shipped = load_scorer(folder, device=str(scorer.encoder.device))
@@ -164,7 +164,7 @@ def write_rest(
         else f"{TITLES[m['shipped']].lower()}, a control"
     )
     limits = ["If the starting model was trained on these posts, the figures do not hold for fresh ones."]
-    if len(shipped.verdict.labels) > 2 and m["shipped"] != "deployed":
+    if len(shipped.readout.labels) > 2 and m["shipped"] != "deployed":
         limits.append(
             "Only the decision, abusive or harmless, was trained and measured. Single labels may have drifted."
         )
@@ -273,7 +273,7 @@ def _plan(scorer: Scorer, rows: pd.DataFrame, method: str) -> str:
         rows["part"][rows["attribute"] == rows["attribute"].iloc[-1]].value_counts(),
         scorer.encoder.spec.train_layers,
     )
-    config, positive = scorer.encoder.network.config, printable(", ".join(scorer.verdict.positive), 200)
+    config, positive = scorer.encoder.network.config, printable(", ".join(scorer.readout.positive), 200)
     layers = (
         "all layers"
         if depth is None
@@ -364,8 +364,8 @@ def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series
     margin = pd.Series(margins(scorer, list(texts), within(report, 0, 0.05, "auditing")), texts)
     if not np.isfinite(margin).all():
         raise InputError("The model gives scores that are not numbers, so its weights are broken.")
-    if not scorer.verdict.has_threshold:
-        refuse_unknown_scale("The model", margin.to_numpy() / scorer.verdict.slope + 0.5)
+    if not scorer.readout.has_threshold:
+        refuse_unknown_scale("The model", margin.to_numpy() / scorer.readout.slope + 0.5)
     return margin
 
 # %% ../../nbs/repair/debias.ipynb #a3c7980e

@@ -5,23 +5,23 @@
 # %% auto #0
 __all__ = ['STRENGTHS', 'KEPT', 'abusiveness', 'matching_threshold', 'Shift', 'Costs', 'Teacher']
 
-# %% ../../nbs/repair/teacher.ipynb #affb3d40
+# %% ../../nbs/repair/teacher.ipynb #d3f0ebfd
 from collections.abc import Iterator, Sequence
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit
 
 from ..auditing.harm import ENOUGH
 from ..auditing.text_slices import rebuild
+from ..debiasers.relief import WordModels
 from ..evaluation.slices import Slices, join, ratio, total
 from .case import ScoredPosts
 from ..support.text import text_codes
-from ..training.teaching import second_opinions, word_features
 
 # %% ../../nbs/repair/teacher.ipynb #c31b7bc7
 def abusiveness(label: np.ndarray, chance: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class Costs:
         tried = (self.tried(unit * np.where(self.new, mu, earlier), k) for (mu, k), earlier in grid)
         return min(tried, key=lambda pair: pair[0])[1]
 
-# %% ../../nbs/repair/teacher.ipynb #ef353d5c
+# %% ../../nbs/repair/teacher.ipynb #cb8958c6
 def _folds(posts: ScoredPosts) -> PredefinedSplit:
     "Five folds that share out each class, and keep copies of a text together."
     order, folds = np.argsort(posts.label, kind="stable"), np.empty(len(posts.label), int)
@@ -93,17 +93,13 @@ def _folds(posts: ScoredPosts) -> PredefinedSplit:
     return PredefinedSplit(folds)
 
 
-def _guessers(aims: Slices) -> Iterator[tuple[Any, np.ndarray]]:
+def _memberships(aims: Slices) -> Iterator[np.ndarray]:
     for i, one in enumerate(aims.about):
         if one.column is not None:
             known, inside = aims.known[one.column], aims.mask(i)
-            yield Ridge(2), np.where(known, inside, inside[known].mean())
+            yield np.where(known, inside, inside[known].mean())
 
-
-def _says(model: Any) -> str:
-    return "predict" if isinstance(model, Ridge) else "decision_function"
-
-# %% ../../nbs/repair/teacher.ipynb #07cd5f0a
+# %% ../../nbs/repair/teacher.ipynb #34b7e5a2
 class Teacher:
     "Fitted to `posts`. `unseen` holds its log-odds on them, each judged as if it had been left out."
 
@@ -112,16 +108,9 @@ class Teacher:
         aims = [i for i in np.argsort(-sizes, kind="stable")[:30] if sizes[i] >= ENOUGH // 2]
         aims.sort(key=lambda i: posts.slices.about[i].column is None)
         self.in_text = [one._asdict() for one in posts.slices.pick(aims).about if one.column is None]
-        self.words, y = word_features(), posts.label
-        self.parts = [(model, y) for model in second_opinions()]
-        self.opinions, said, folds = len(self.parts), [], _folds(posts)
-        self.parts += _guessers(posts.slices.pick(aims))
-        x = self.words.fit_transform(posts.text)
-        for model, target in self.parts:
-            said.append(cross_val_predict(model, x, target, cv=folds, method=_says(model)))
-            model.fit(x, target)
-        opinions, exposure = self._read(list(posts.text), posts.margin, said)
-        self.blend = LogisticRegression(max_iter=1000).fit(opinions, y)
+        self.words = WordModels(posts.text, posts.label, _memberships(posts.slices.pick(aims)), _folds(posts))
+        opinions, exposure = self._read(list(posts.text), posts.margin, self.words.out_of_fold)
+        self.blend = LogisticRegression(max_iter=1000).fit(opinions, posts.label)
         costs = Costs(posts, aims, self.blend.decision_function(opinions), exposure)
         self.shift = costs.best()
         moved = costs.z - self.shift(exposure)
@@ -131,15 +120,15 @@ class Teacher:
     def _read(
         self, texts: Sequence[str], margin: np.ndarray, said: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        exposure = np.column_stack([*said[self.opinions :], rebuild(self.in_text, texts).member.toarray()])
-        return np.column_stack([margin.clip(-15, 15), *said[: self.opinions]]), exposure.astype(float).clip(
-            0, 1
+        exposure = np.column_stack(
+            [*said[WordModels.OPINIONS :], rebuild(self.in_text, texts).member.toarray()]
         )
+        return np.column_stack([margin.clip(-15, 15), *said[: WordModels.OPINIONS]]), exposure.astype(
+            float
+        ).clip(0, 1)
 
     def __call__(self, texts: Sequence[str], margin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         "Log-odds over the threshold, and probabilities of abuse, for `texts` with the deployed log-odds `margin`."
-        x = self.words.transform(texts)
-        said = [getattr(model, _says(model))(x) for model, _ in self.parts]
-        opinions, exposure = self._read(texts, margin, said)
+        opinions, exposure = self._read(texts, margin, self.words(texts))
         z = self.blend.decision_function(opinions)
         return z - self.shift(exposure) - self.threshold, expit(z)

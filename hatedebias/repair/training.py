@@ -6,7 +6,7 @@
 __all__ = ['WEIGHTS', 'SHARES', 'schedule_for', 'affordable_layers', 'layers_to_train', 'fit', 'margins', 'within', 'fine_tune',
            'Lesson', 'imitate', 'choose_methods', 'debias_with', 'choose', 'Candidate', 'as_it_is', 'train_candidates']
 
-# %% ../../nbs/repair/training.ipynb #bb9e8b07
+# %% ../../nbs/repair/training.ipynb #6fed8627
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -22,12 +22,14 @@ from ..auditing.harm import ENOUGH
 from ..data.identity import inserted, spliced
 from ..data.language import in_english
 from ..debiasers.counterweight import Counterweight
+from ..debiasers.relief import Imitate
 from ..evaluation.intervals import average, change_at_equal_recall, flags_at_rate
 from ..evaluation.slices import count, from_terms, total
 from ..experiments.config import resolve, settings_of
 from ..models.devices import reseed
 from ..models.encoder import layers_of
 from ..models.scorer import Scorer
+from ..models.texts import in_chunks
 from .case import ScoredPosts
 from .options import Recipe
 from .teacher import Teacher, abusiveness, matching_threshold
@@ -35,7 +37,6 @@ from ..support.messages import InputError, Progress, silent
 from ..training.loop import train_stage
 from ..training.method import Method, Replay
 from ..training.rows import Rows, Schedule, Stage, make_subsets
-from ..training.teaching import Imitate
 
 # %% ../../nbs/repair/training.ipynb #d289eb41
 def schedule_for(recipe: Recipe, scorer: Scorer, epochs: int, plain: bool = False) -> Schedule:
@@ -64,7 +65,7 @@ def layers_to_train(scorer: Scorer, recipe: Recipe, texts: Sequence[str]) -> int
     tokens = len(texts) * scorer.tokenize(texts[:: len(texts) // 1000 + 1]).lengths.mean()
     return affordable_layers(encoder.network.config, tokens, 4 * (recipe.epochs or 1.25), encoder.is_fast)
 
-# %% ../../nbs/repair/training.ipynb #7e37c31d
+# %% ../../nbs/repair/training.ipynb #e902e4cb
 def fit(
     scorer: Scorer,
     rows: pd.DataFrame,
@@ -89,12 +90,8 @@ def fit(
 
 def margins(scorer: Scorer, texts: Sequence[str] | np.ndarray, report: Progress = silent) -> np.ndarray:
     "Each text's log-odds of abuse, less the threshold's."
-    parts = [np.empty(0)]
-    for start in range(0, len(texts), 2048):
-        logits = scorer.infer(scorer.tokenize(texts[start : start + 2048])).logits
-        parts.append((logits[:, 1] - scorer.offset).cpu().numpy())
-        report(min(1, (start + 2048) / len(texts)), "scoring")
-    return np.concatenate(parts)
+    found = in_chunks(lambda chunk: scorer.margin(scorer.tokenize(chunk)).cpu().numpy(), texts, report)
+    return found.astype(float)
 
 
 def within(report: Progress, start: float, end: float, step: str | None = None) -> Progress:
