@@ -86,7 +86,6 @@ website:
               - support/options.ipynb
               - support/files.ipynb
               - support/writer.ipynb
-              - support/code.ipynb
               - support/text.ipynb
               - support/formatting.ipynb
               - support/templates.ipynb
@@ -148,11 +147,9 @@ website:
               - experiments/run.ipynb
               - experiments/grid.ipynb
               - experiments/scheduler.ipynb
-              - experiments/sweep.ipynb
               - experiments/search.ipynb
               - experiments/folds.ipynb
               - experiments/idxcb.ipynb
-              - experiments/in_memory.ipynb
               - experiments/check.ipynb
               - experiments/notebook.ipynb
           - section: Reports

@@ -27,7 +27,7 @@ from hatedebias import Run, stored_runs
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models.devices import autocast, choose_device
 from hatedebias.models.pretrained import load_network, load_tokenizer, quietly
 from hatedebias.training.loop import train_stage

@@ -19,7 +19,7 @@ from hatedebias.data.benchmark import FOLDS, GROUPS, is_development, pool, read_
 from hatedebias.data.catalog import open_data
 from hatedebias.evaluation.intervals import flags_at_rate
 from hatedebias.evaluation.resampling import Panel, estimate, figures
-from hatedebias.experiments.sweep import sweep
+from hatedebias.experiments.run import sweep
 
 Scores = Mapping[str, np.ndarray]  # for each method, an array of seeds by orders by rows
 

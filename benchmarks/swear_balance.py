@@ -19,7 +19,7 @@ from hatedebias.data.catalog import open_data
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.evaluation.gaps import bias_change, evaluate
 from hatedebias.evaluation.resampling import Panel, aab_at_fpr, estimate, figures, flags_at_fpr
-from hatedebias.experiments.sweep import sweep
+from hatedebias.experiments.run import sweep
 from hatedebias.store.runs import Run
 
 HERE = Path(__file__).parent

@@ -14,7 +14,7 @@ from hatedebias.debiasers.controls import Anchor
 from hatedebias.debiasers.counterweight import Counterweight, last_inputs
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models.scorer import load_scorer
 from hatedebias.training.loop import train_stage
 from hatedebias.training.method import ALIASES

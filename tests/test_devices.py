@@ -19,7 +19,7 @@ from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import load_methods, parse_method
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models import tokens
 from hatedebias.models.devices import choose_device, choose_precision, repeatably
 from hatedebias.models.encoder import Encoder, EncoderSpec

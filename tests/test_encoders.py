@@ -14,7 +14,7 @@ from transformers import AutoConfig, AutoModel
 from hatedebias import InputError, RunError, run
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models.encoder import Encoder, EncoderSpec
 from hatedebias.models.pretrained import load_tokenizer
 from hatedebias.training.loop import begin_stage, optimising, step_losses

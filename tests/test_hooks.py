@@ -10,7 +10,7 @@ from hatedebias.data.catalog import open_data
 from hatedebias.debiasers.weights import GroupDRO
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import load_methods
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models.classifier import Output
 from hatedebias.models.encoder import Encoder, EncoderSpec
 from hatedebias.training.method import Standalone

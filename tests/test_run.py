@@ -20,7 +20,7 @@ from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments import stages
 from hatedebias.experiments.check import cut_down
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models.pretrained import load_network, load_tokenizer, revision_of
 
 
@@ -130,7 +130,7 @@ def test_a_full_disk_costs_the_stage_in_hand(brief, monkeypatch, trained, tmp_pa
 @pytest.mark.parametrize("file", ["weights.safetensors", "stage.json"])
 def test_a_truncated_file_costs_its_own_stage(brief, file, trained):
     small, straight = brief
-    os.truncate(run("ag", **small)._folders[1].path / file, 200)
+    os.truncate(run("ag", **small).stage_folders[1].path / file, 200)
     np.testing.assert_array_equal(run("agc", **small).scores, straight)
     assert trained == [1, 2, 2, 3]
 

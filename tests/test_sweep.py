@@ -21,8 +21,8 @@ from hatedebias import InputError, Method, RunError, run, run_idxcb, stored_runs
 from hatedebias.data.catalog import open_data
 from hatedebias.data.sessions import demo_sessions
 from hatedebias.experiments import scheduler
-from hatedebias.experiments.in_memory import trial
 from hatedebias.experiments.scheduler import cores
+from hatedebias.experiments.stages import trial
 
 
 @pytest.fixture

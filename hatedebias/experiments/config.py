@@ -41,7 +41,7 @@ from ..support.options import as_list, settle
 from ..training.method import ALIASES, REGISTRY, Method, Standalone, Strategy
 from ..training.rows import Schedule, Stage, StagePath, make_subsets
 
-# %% ../../nbs/experiments/config.ipynb #42f2b183
+# %% ../../nbs/experiments/config.ipynb #754ecbe5
 METHOD_FOLDERS = ("debiasers", "strategies", "idxcb")
 
 
@@ -65,9 +65,12 @@ def _load_built_in() -> None:
     ALIASES.update(their_aliases)
 
 
+_without_prose = cache(without_prose)  # a sweep asks at every point of its grid
+
+
 def _read_code(file: str | Path) -> str:
     with tokenize.open(file) as opened:  # in the encoding that Python reads it in
-        return without_prose(opened.read())
+        return _without_prose(opened.read())
 
 
 def load_methods(plugins: Any = None) -> dict[str, type[Method]]:
@@ -183,12 +186,12 @@ def resolve(
     }
     return Resolved(name, general(**chosen[0]), tuple(zip(classes, chosen[1:])), overrides)
 
-# %% ../../nbs/experiments/config.ipynb #9fdc72b4
+# %% ../../nbs/experiments/config.ipynb #373dcf08
 def _is_library(module: str) -> bool:
     "Whether the module is Python's, this package's or an installed one."
-    file = Path(getattr(sys.modules.get(module), "__file__", None) or "")
-    installed = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
-    return installed or module.partition(".")[0] in ("hatedebias", *sys.stdlib_module_names)
+    file, package = str(getattr(sys.modules.get(module), "__file__", "")), module.partition(".")[0]
+    installed = "site-packages" in file or "dist-packages" in file
+    return installed or package == "hatedebias" or package in sys.stdlib_module_names
 
 
 def _as_imported(file: str) -> str | None:
@@ -198,7 +201,7 @@ def _as_imported(file: str) -> str | None:
 
 def _cell(function: Any) -> str:
     "The cell that defined `function`, which IPython keeps in `linecache`. A plain prompt keeps nothing."
-    return without_prose("".join(linecache.getlines(function.__code__.co_filename)))
+    return _without_prose("".join(linecache.getlines(function.__code__.co_filename)))
 
 
 def _sources(kind: type) -> list[Source]:
@@ -276,7 +279,7 @@ def _library_name(value: Any) -> str | None:
     module = value.__name__ if inspect.ismodule(value) else str(getattr(value, "__module__", None))
     return f"{module}:{value.__name__}" if _is_library(module) else None
 
-# %% ../../nbs/experiments/config.ipynb #39ca21ed
+# %% ../../nbs/experiments/config.ipynb #9dd6efb7
 TRAINS_AND_SCORES = (
     *("data", "evaluation", "models", "training", *METHOD_FOLDERS),
     *("support/text.py", "experiments/config.py", "experiments/stages.py"),
@@ -285,16 +288,11 @@ TRAINS_AND_SCORES = (
 
 def _users_modules() -> list[str | None]:
     "The code of each imported module that is no library, apart from the running script."
-    files = {
-        name: vars(module).get("__file__")
-        for name, module in [*sys.modules.items()]
-        if inspect.ismodule(module)
-    }
-    own = [
-        name for name, file in files.items() if str(file).endswith(".py") and Path(str(file)).is_absolute()
-    ]
-    own = [name for name in own if name not in ("__main__", "__mp_main__") and not _is_library(name)]
-    return [_as_imported(str(files[name])) for name in sorted(own)]
+    names = sorted(
+        name for name in [*sys.modules] if name not in ("__main__", "__mp_main__") and not _is_library(name)
+    )
+    files = [Path(getattr(sys.modules[name], "__dict__", {}).get("__file__") or "") for name in names]
+    return [_as_imported(str(file)) for file in files if file.suffix == ".py" and file.is_absolute()]
 
 
 def code_version(parts: Sequence[type[Method]]) -> tuple[str, str]:

@@ -18,8 +18,7 @@ from filelock import FileLock
 from torch import Tensor
 
 from .texts import CHUNK
-from ..support.code import source_digest
-from ..support.files import atomic, cache_folder, digest
+from ..support.files import atomic, cache_folder, digest, source_digest
 from ..support.messages import RunError, progress_bar
 
 # %% ../../nbs/models/tokens.ipynb #c88d937b

@@ -123,16 +123,22 @@ def cache_folder() -> Path:
 
     return Path(os.environ.get("HATEDEBIAS_CACHE") or user_cache_path("hatedebias")).expanduser()
 
-# %% ../../nbs/support/files.ipynb #517522ad
+# %% ../../nbs/support/files.ipynb #bb31e0cb
 STARTED, PACKAGE = time.time(), Path(str(files("hatedebias")))
+
+
+def _drop_docstrings(node: ast.AST) -> None:
+    if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+        if ast.get_docstring(node, clean=False):
+            node.body = node.body[1:] or [ast.Pass()]
+        for statement in node.body:
+            _drop_docstrings(statement)
 
 
 def without_prose(source: str) -> str:
     "Python `source` without its comments, layout and docstrings."
     tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            node.body = node.body[1:] or [ast.Pass()]
+    _drop_docstrings(tree)
     return ast.unparse(tree)
 
 
