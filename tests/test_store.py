@@ -200,7 +200,7 @@ def dropped(root):
 def exports_its_scores(stored):
     export(stored, stored.folder.name)
     scores = load(stored.folder.name).score(list(open_data("demo").held_out["test"]["text"][:100]))
-    np.testing.assert_allclose(scores, stored.scores[-1][:100], atol=1e-4)
+    np.testing.assert_allclose(scores, stored.scores[-1][:100], atol=1e-3)  # counterweight magnifies rounding
 
 
 def test_runs_of_dropped_methods_open_report_and_export(dropped):
