@@ -19,7 +19,7 @@ import pandas as pd
 from filelock import FileLock
 
 from hatedebias.evaluation.resampling import aab_at_fpr
-from hatedebias.experiments.sweep import sweep
+from hatedebias.experiments.run import sweep
 from hatedebias.reports.printing import published
 from hatedebias.reports.runs import measure, panel_of, run_table, sort_runs
 from hatedebias.store.runs import Run

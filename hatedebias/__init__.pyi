@@ -15,8 +15,8 @@ from .experiments.run import run as run
 from .experiments.search import Search as Search
 from .experiments.search import search as search
 from .reports.study import Study as Study
-from .experiments.sweep import Sweep as Sweep
-from .experiments.sweep import sweep as sweep
+from .experiments.run import Sweep as Sweep
+from .experiments.run import sweep as sweep
 from .models.classifier import Classifier as Classifier
 from .models.classifier import Output as Output
 from .models.serving import TextScorer as TextScorer

@@ -13,7 +13,7 @@ from hatedebias.data.lexicon import load_lexicon
 from hatedebias.data.sessions import demo_sessions
 from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.folds import fold_benchmark, session_figures
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models.classifier import Output
 from hatedebias.reports.printing import published
 from hatedebias.reports.study import STUDY_FILES, run_idxcb

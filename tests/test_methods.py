@@ -14,7 +14,7 @@ from hatedebias.debiasers.adversarial import shifted_loss, worst_shift
 from hatedebias.debiasers.supervised import ATC
 from hatedebias.experiments.check import check_method, cut_down
 from hatedebias.experiments.config import configure, load_methods, new_learner, new_stage
-from hatedebias.experiments.in_memory import trial
+from hatedebias.experiments.stages import trial
 from hatedebias.models.classifier import Output
 from hatedebias.strategies.distillation import TKD, View
 from hatedebias.training.loop import begin_stage
@@ -95,7 +95,7 @@ def test_every_pair_trains(strategy, debiaser, tiny):
     [("fgm", (0.1, 1, 0.05)), ("pgd", (0.1, 1, 0.1)), ("atc", (0.05, 0.1, 0.05)), ("cl", (0.1, 0.1, 0.1))],
 )
 def test_defaults_are_table_4(debiaser, row, small):
-    settings = configure(f"clf+{debiaser}", **small | {"preset": "paper"}).describe()["settings"]
+    settings = configure(f"clf+{debiaser}", **small | {"preset": "paper"}).describe().settings
     assert (settings["gamma"], settings["alpha"], settings["sigma"]) == row
 
 

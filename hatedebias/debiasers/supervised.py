@@ -17,7 +17,6 @@ from ..support.options import Positive, Weight
 from ..training.method import Method
 from ..training.rows import Rows, Schema, Stage
 
-
 # %% ../../nbs/debiasers/supervised.ipynb #1cdb6bc8
 def supcon(h: Tensor, same: Tensor, peers: Tensor, temperature: float) -> Tensor:
     "Low when `same` pairs are closer than other `peers`. Rows without a partner do not count."

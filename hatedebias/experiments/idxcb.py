@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['TEXTS_AT_ONCE', 'Variant', 'Plan', 'plan_study', 'Task', 'train_study']
 
-# %% ../../nbs/experiments/idxcb.ipynb #d7bbac55
+# %% ../../nbs/experiments/idxcb.ipynb #5c9cd71d
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +41,7 @@ from ..models.pretrained import config_of, load_network, load_tokenizer, revisio
 from ..support.messages import InputError, say
 from ..support.options import Count, as_list, coerce
 
-# %% ../../nbs/experiments/idxcb.ipynb #cb66ff20
+# %% ../../nbs/experiments/idxcb.ipynb #317492a9
 @dataclass(frozen=True)
 class Variant:
     "`make` gives its experiment on a fold, with any further settings. `first` is the one on the first fold."
@@ -52,7 +52,7 @@ class Variant:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return self.first.describe()["settings"]
+        return self.first.describe().settings
 
 
 def _layers(model: str, revision: str | None, layer: Any) -> list[int] | None:
@@ -155,19 +155,16 @@ def _profanity(wanted: bool | None, source: Sessions) -> pd.DataFrame | None:
         return None
     return load_hatecheck().query("functionality in ('profanity_nh', 'profanity_h')").reset_index(drop=True)
 
-# %% ../../nbs/experiments/idxcb.ipynb #7974f570
+# %% ../../nbs/experiments/idxcb.ipynb #62d0de28
 def plan_study(options: IdxcbOptions) -> Plan:
-    settings = {name: value for name, value in options.settings.items() if value is not None}
-    if settings.get("layer") == "best" and options.split == "validation":
+    if options.settings.get("layer") == "best" and options.split == "validation":
         raise InputError(
             "layer=best chooses on the validation rows, so it cannot be scored on them. Use layer=all."
         )
-    settings |= {
-        name: getattr(options, name) for name in ("plugins", "revision", *(f.name for f in fields(Layout)))
-    }
-    layout, workers = take_layout(settings), Workers(options.workers, options.scheduler, options.device)
-    fixed = prepare(workers, options.preset, options.seeds, settings)
-    fixed["_presets"] = session_presets(options.form, options.preset)
+    grid = prepare(options, options.seeds)
+    settings = grid.axes | options.changed(Layout)
+    layout, workers = take_layout(settings), grid.workers
+    fixed = grid.fixed | {"_presets": session_presets(options.form, options.preset)}
     seeds = list_seeds(settings.pop("seed", Settings.seed))
     corpora, cases = open_corpora(options.source, options.target, layout), None
     if options.split == "test":
