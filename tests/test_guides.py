@@ -1,0 +1,119 @@
+"""The researchers' guides: their shell commands run in order, and their Python needs only public names.
+
+A command runs as printed, in this process, except that its corpus, encoder, orders and seeds shrink to a toy's.
+"""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import nbformat
+import pytest
+from papermill.cli import papermill
+
+from hatedebias.data.benchmark import demo_posts
+from hatedebias.data.sessions import demo_sessions
+
+GUIDES = [
+    "first_experiment",
+    "compare_methods",
+    "add_a_method",
+    "own_benchmark",
+    "swear_word_bias",
+    "gpus_and_clusters",
+]
+# These lines install the package, or need a GPU, a cluster or hours.
+NOT_RUN = re.compile(r"make |source |pip |python -m benchmarks\.|.* --scheduler ")
+TOY = {"model": "demo", "preset": "quick", "device": "cpu", "epochs": "1"}
+POSTS = TOY | {"data": "posts.csv", "attributes": "age,gender,country,ethnicity"}
+SESSIONS = TOY | {"source": "sessions.csv", "lexicon": "demo", "folds": "1", "workers": "0"}
+# What each command gets, over the guide's own flags.
+SHRUNK = {
+    "run": POSTS,
+    "run.ipynb": POSTS,
+    "sweep": POSTS | {"workers": "0", "orders": "ag"},
+    "idxcb": SESSIONS,
+    "run_idxcb.ipynb": SESSIONS,
+}
+# And what replaces these flags, where the guide gives them.
+SHRUNK_IF_GIVEN = {"seeds": "0,1", "target": "other_sessions.csv", "beta": "0.1,1", "lengths": "2"}
+SHRUNK_IF_GIVEN |= {"gamma": "0.05,0.1", "alpha": "0.1", "sigma": "0.1"}
+
+
+def cells(root, guide, kind):
+    page = json.loads((root / f"nbs/guides/{guide}.ipynb").read_text(encoding="utf-8"))
+    return ["".join(cell["source"]) for cell in page["cells"] if cell["cell_type"] == kind]
+
+
+def commands(root, guide):
+    blocks = re.findall(r"(?ms)^```(?:sh)?\n(.*?)^```", "\n".join(cells(root, guide, "markdown")))
+    lines = "".join(blocks).replace("\\\n", " ").splitlines()
+    return [
+        shlex.split(line, comments=True)
+        for line in lines
+        if not re.match("#|$", line) and not NOT_RUN.match(line)
+    ]
+
+
+def shrunk(command, given):
+    small = SHRUNK.get(command, {}) | {name: SHRUNK_IF_GIVEN[name] for name in given.keys() & SHRUNK_IF_GIVEN}
+    if given.get("data") == "moderated.csv":  # the reader's own table
+        small = TOY
+    if "de,fc" in given.get("method", ""):  # 500 episodes are slow, and few rows here hold any one word
+        small |= {"episodes": "2", "fc-support": "1"}
+    return given | small
+
+
+def write_the_readers_files(root):
+    posts = demo_posts(240)
+    posts.to_csv("posts.csv", index=False)
+    own = {"Post": posts.text, "Decision": posts.label.map({0: "keep", 1: "remove"}), "User": posts.author}
+    posts[[]].assign(**own, Age=posts.age, Forum=posts.country).to_csv("moderated.csv", sep=";", index=False)
+    for seed, name in enumerate(["sessions.csv", "other_sessions.csv"]):
+        demo_sessions(100, seed)[["text", "label"]].to_csv(name, index=False)
+    (parity,) = (cell for cell in cells(root, "add_a_method", "code") if cell.startswith("class Parity"))
+    Path("parity.py").write_text(f"from hatedebias import Method\n\n\n{parity}\n")
+
+
+def run_command(cli, command, *words):
+    "Each flag takes the next word as its value, unless that is a flag too."
+    pairs = zip(words, [*words[1:], "--"])
+    given = {flag[2:]: None if value[:2] == "--" else value for flag, value in pairs if flag[:2] == "--"}
+    flags = [word for name, value in shrunk(command, given).items() for word in (f"--{name}", value) if word]
+    status, printed, error = cli(command, *flags)
+    assert status == 0 and printed, f"{command} {shlex.join(words)}\n{error}"
+
+
+def run_notebook(root, notebook, *words):
+    "papermill puts the parameters in, and the cells run here: a kernel would import torch again."
+    assert set(words[::3]) == {"-p"}
+    parameters = shrunk(notebook, dict(zip(words[1::3], words[2::3])))
+    flags = [word for pair in parameters.items() for word in ("-p", *pair)]
+    papermill([str(root / notebook), "ready.ipynb", "--prepare-only", *flags], standalone_mode=False)
+    names = {}
+    for cell in nbformat.read("ready.ipynb", 4).cells:
+        if cell.cell_type == "code":
+            exec(cell.source, names)
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guides_commands_run_in_order(guide, root, cli):
+    write_the_readers_files(root)
+    found = commands(root, guide)
+    assert found
+    for program, *words in found:
+        if program == "papermill":
+            run_notebook(root, *words)
+        elif program == "python":
+            exec(words[1].replace("'))", f"', **{POSTS | {'epochs': 1}}))"))
+        else:
+            assert program == "hatedebias"
+            run_command(cli, *words)
+
+
+@pytest.mark.parametrize("guide", GUIDES)
+def test_a_guide_shows_only_public_names(guide, root):
+    "Whatever a guide shows is promised to keep working."
+    shown = [cell for cell in cells(root, guide, "code") if not cell.startswith("#| hide")]
+    assert not re.findall(r"(?:from|import) hatedebias\.\S+", "\n".join(shown))
