@@ -101,7 +101,6 @@ website:
               - data/tables.ipynb
               - data/values.ipynb
               - data/columns.ipynb
-              - data/raters.ipynb
               - data/labels.ipynb
               - data/options.ipynb
               - data/benchmark.ipynb

@@ -79,8 +79,9 @@ def test_every_import_is_a_requirement_with_a_tested_version(root):
     brought = {
         "distributed",
         "cloudpickle",
+        "pydantic_core",
         "click",
         "IPython",
-    }  # by dask[distributed], papermill and ipykernel
+    }  # by dask[distributed], pydantic, papermill and ipykernel
     outside, homes = imported - sys.stdlib_module_names - brought - {"hatedebias"}, packages_distributions()
     assert not [name for name in outside if not canonical(homes[name]) & declared]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pandas as pd
 import pytest
@@ -211,7 +212,7 @@ def test_stored_class_names_decide(capsys):
             read = read_labelled(source, "label", ["about"], positive=positive)
             assert (list(read.label), read.left_out) == ([1, 0, 0], {"no label": 1})
         assert list(groups(read.table.about, several=True)[:2]) == [("jews", "women"), "jews"]
-    assert "Abusive: hateful. Harmless: non-hateful" in capsys.readouterr().err
+    assert re.search(r"Abusive: hateful \(\d+\)\. Harmless: non-hateful \(\d+\)", capsys.readouterr().err)
     with pytest.raises(InputError, match="--model-positive"):
         predictions(cells("0", "1", "1"), read.table.label)
     assert list(predictions(cells("hateful", "non-hateful"), read.table.label)) == [1, 0]

@@ -65,6 +65,16 @@ def test_real_classes_stay(classes, positive):
     assert list(labels(cells(*classes), positive)) == [name in positive for name in classes]
 
 
+@pytest.mark.parametrize("note", ["escalated", "ask legal", "wip", "prüfen"])
+def test_a_rare_word_is_not_taken_for_harmless(note, capsys):
+    column = cells(*np.repeat(["abusive", "keep", "spam", "neutral", note], [20, 60, 15, 1, 3]))
+    assert list(labels(column, "abusive")) == [1] * 20 + [0] * 76 + [-1] * 3
+    counted = f"Abusive: abusive (20). Harmless: keep (60), spam (15), neutral (1). No label: {note} (3)."
+    assert counted in capsys.readouterr().err
+    assert list(labels(column, f"not:keep,spam,neutral,{note}")) == [1] * 20 + [0] * 79
+    assert list(predictions(column, None, model_positive="abusive")) == [1] * 20 + [0] * 79
+
+
 @pytest.mark.parametrize(
     ("values", "positive", "message"),
     [

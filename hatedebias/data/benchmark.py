@@ -25,7 +25,7 @@ from ..support.messages import InputError, unknown
 from ..support.options import as_list
 from ..support.text import fold
 
-# %% ../../nbs/data/benchmark.ipynb #8e113cb3
+# %% ../../nbs/data/benchmark.ipynb #b81a8484
 @dataclass(frozen=True, eq=False)
 class Benchmark:
     """The data of one continual debiasing problem.
@@ -71,8 +71,10 @@ def from_subsets(
         for split, rows in held_out.items()
     }
     groups = {
-        a: tuple(sorted(pd.concat([rows[a] for rows in (subsets[a], *scored.values())]).dropna().unique()))
-        for a in subsets
+        attribute: tuple(
+            sorted(pd.concat([rows[attribute] for rows in (train, *scored.values())]).dropna().unique())
+        )
+        for attribute, train in subsets.items()
     }
     return Benchmark(name, pd.concat(blinded, ignore_index=True), scored, groups)
 
@@ -136,7 +138,7 @@ def format_order(order: Sequence[str], attributes: Sequence[str]) -> str:
     short = "".join(name[0].lower() for name in order)
     return short if _initials(attributes) and short not in map(str.lower, attributes) else ",".join(order)
 
-# %% ../../nbs/data/benchmark.ipynb #d5a32770
+# %% ../../nbs/data/benchmark.ipynb #3f1f43e7
 def deal(
     strata: ArrayLike, group: ArrayLike, shares: Sequence[float], rng: np.random.Generator
 ) -> np.ndarray:
@@ -146,9 +148,10 @@ def deal(
     np.add.at(counts, (groups, kinds), 1)
     quota = np.outer(shares, counts.sum(axis=0))
     held, part = np.zeros_like(quota), np.empty(len(counts), int)
-    for g in np.lexsort((rng.permutation(len(counts)), -counts.sum(axis=1))):
-        part[g] = (((held + counts[g] / 2) / quota) @ counts[g]).argmin()
-        held[part[g]] += counts[g]
+    for number in np.lexsort((rng.permutation(len(counts)), -counts.sum(axis=1))):
+        fullness = (held + counts[number] / 2) / quota
+        part[number] = (fullness @ counts[number]).argmin()
+        held[part[number]] += counts[number]
     return part[groups]
 
 # %% ../../nbs/data/benchmark.ipynb #3e97e8cb

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['MB', 'EXPANSION', 'ROW_BYTES', 'CELL_BYTES', 'UNPACKERS', 'MAX_LINE', 'Rows', 'Frames', 'HEAD_ROWS', 'MAX_CELL',
            'Budget', 'format_of', 'File', 'reading', 'parts_of', 'partition_of', 'Part', 'cell_text', 'cell_values',
-           'locate_header', 'grid_part', 'delimited_part', 'json_part']
+           'Header', 'locate_header', 'grid_part', 'delimited_part', 'json_part']
 
-# %% ../../nbs/data/formats.ipynb #0c542ce9
+# %% ../../nbs/data/formats.ipynb #940b5668
 import bz2
 import csv
 import gzip
@@ -24,7 +24,7 @@ from functools import partial
 from io import StringIO, TextIOWrapper
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 from zipfile import BadZipFile, ZipFile
 
@@ -33,6 +33,7 @@ import pandas as pd
 import pyarrow as pa
 
 from .columns import name_key, printable
+from .values import NAME_LENGTH
 from ..support.messages import InputError, say
 
 # %% ../../nbs/data/formats.ipynb #563fd3be
@@ -55,11 +56,14 @@ class Budget:
                 "If it really holds that much, save it as plain CSV."
             )
 
-# %% ../../nbs/data/formats.ipynb #3885abd0
+# %% ../../nbs/data/formats.ipynb #e8929061
+_ENCRYPTED = 1  # a bit of a zip entry's flags
+
+
 def _unzipped(path: Path) -> Any:
     with ZipFile(path) as archive:
         files = [file for file in archive.infolist() if not (file.is_dir() or "__MACOSX" in file.filename)]
-        if len(files) != 1 or files[0].flag_bits & 1:
+        if len(files) != 1 or files[0].flag_bits & _ENCRYPTED:
             raise InputError(f"{path.name} must hold one file, with no password. Unpack it first.")
         return archive.open(files[0])
 
@@ -81,7 +85,7 @@ def format_of(path: Path) -> str:
             return Path(inner.name).suffix.lower()
     return Path(path.stem if path.suffix.lower() in UNPACKERS else path).suffix.lower()
 
-# %% ../../nbs/data/formats.ipynb #93308a44
+# %% ../../nbs/data/formats.ipynb #9de7d0a9
 MAX_LINE = 10_000_000
 
 
@@ -94,8 +98,8 @@ class File:
     budget: Budget
 
     def check_size(self) -> None:
-        if unpack := UNPACKERS.get(self.path.suffix.lower()):
-            with unpack(self.path) as stream:
+        if self.path.suffix.lower() in UNPACKERS:
+            with self._bytes() as stream:
                 while block := stream.read(MB):
                     self.budget.spend(len(block) + ROW_BYTES * block.count(b"\n"))
 
@@ -112,12 +116,17 @@ class File:
                     )
                 yield line
 
-    def _open(self) -> TextIOWrapper:
+    def _bytes(self) -> Any:
         unpack = UNPACKERS.get(self.path.suffix.lower())
-        stream = unpack(self.path) if unpack else self.path.open("rb")
-        return TextIOWrapper(stream, self.encoding, newline="")
+        return unpack(self.path) if unpack else self.path.open("rb")
 
-# %% ../../nbs/data/formats.ipynb #9eec2086
+    def _open(self) -> TextIOWrapper:
+        return TextIOWrapper(self._bytes(), self.encoding, newline="")
+
+# %% ../../nbs/data/formats.ipynb #ddb4797d
+_DAMAGED = (OSError, EOFError, NotImplementedError, zlib.error, lzma.LZMAError, BadZipFile, pa.ArrowException)
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     "Turns what the libraries raise at a bad file into one line."
@@ -128,19 +137,11 @@ def reading(path: Path) -> Iterator[None]:
             f"{path.name} is not text in the expected encoding. Name it: --encoding cp1252 for a CSV file from Excel "
             "on Western Windows, --encoding utf-16 for Unicode text. Or save it again as UTF-8."
         ) from error
-    except (
-        OSError,
-        EOFError,
-        NotImplementedError,
-        zlib.error,
-        lzma.LZMAError,
-        BadZipFile,
-        pa.ArrowException,
-    ) as error:
+    except _DAMAGED as error:
         reason = getattr(error, "strerror", None) or str(error).strip()
         raise InputError(f"Could not read {path}: {printable(reason, 160)}.") from error
 
-# %% ../../nbs/data/formats.ipynb #5bf50495
+# %% ../../nbs/data/formats.ipynb #f03993a6
 def parts_of(folder: Path) -> list[Path]:
     "The files of the table in `folder`."
     from pyarrow.dataset import dataset
@@ -150,10 +151,12 @@ def parts_of(folder: Path) -> list[Path]:
     parts = [Path(name) for name in names if Path(name).suffix != ".md" and Path(name).stat().st_size]
     if not parts:
         raise InputError(f"The folder {folder} holds no table.")
-    if other := next((part for part in parts if format_of(part) != format_of(parts[0])), None):
-        raise InputError(
-            f"The folder {folder} is not one table in parts: it holds {parts[0].name} and {other.name}. Name one file."
-        )
+    for part in parts:
+        if format_of(part) != format_of(parts[0]):
+            raise InputError(
+                f"The folder {folder} is not one table in parts: it holds {parts[0].name} and {part.name}. "
+                "Name one file."
+            )
     return parts
 
 
@@ -162,7 +165,7 @@ def partition_of(part: Path, folder: Path) -> dict[str, str]:
     pairs = [name.split("=", 1) for name in part.relative_to(folder.absolute()).parent.parts if "=" in name]
     return {unquote(key): unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "") for key, value in pairs}
 
-# %% ../../nbs/data/formats.ipynb #9dc99064
+# %% ../../nbs/data/formats.ipynb #d2acd6c7
 Rows = Iterator[list[Any]]
 Frames = Iterator[pd.DataFrame]
 
@@ -176,7 +179,7 @@ class Part:
     schema: pa.Schema | None = None
 
 
-def _gathered(file: File, rows: Rows, size: int, dtype: Any) -> Frames:
+def _in_frames(file: File, rows: Rows, size: int, dtype: Any) -> Frames:
     while batch := list(islice(rows, size)):
         file.budget.spend(len(batch) * (ROW_BYTES + CELL_BYTES * len(batch[0])))
         yield pd.DataFrame(batch, dtype=dtype)
@@ -207,36 +210,52 @@ def cell_values(cells: pd.Series) -> list[Any]:
         return cells.to_numpy(f"f{cells.dtype.itemsize}", na_value=np.nan).astype(str).astype(float).tolist()
     return pa.array(cells).to_pylist() if isinstance(cells.dtype, pd.ArrowDtype) else cells.tolist()
 
-# %% ../../nbs/data/formats.ipynb #9114bb11
+# %% ../../nbs/data/formats.ipynb #0aba9a17
 HEAD_ROWS = 50
 
 
 def _count_named(cells: Iterable[str], columns: Sequence[str]) -> int:
     wanted = {name_key(part) for name in columns for part in (name, name.partition(".")[0])}
-    return len(wanted & {name_key(cell[:200]) for cell in set(cells)})
+    return len(wanted & {name_key(cell[:NAME_LENGTH]) for cell in set(cells)})
 
 
-def locate_header(head: Sequence[Sequence[str]], columns: Sequence[str]) -> tuple[int, int, int]:
-    "How many of `columns` the header has, how many names in all, and which row it is."
-    found = [_count_named(row, columns) for row in head]
-    filled = [sum(bool(cell.strip()) for cell in row) for row in head]
-    if not any(filled):
-        return 0, 0, 0
-    best = [i for i in range(len(head)) if found[i] == max(found)]
-    fullest = max(filled[i] for i in best)
-    row = next(i for i in best if 2 * filled[i] > fullest or (found[i] and (i == 0 or filled[i] > 1)))
-    return found[row], filled[row], row
+class Header(NamedTuple):
+    "Which `row` the header is, how many `names` it has, and how many of those were `wanted`."
 
-# %% ../../nbs/data/formats.ipynb #0a54619f
+    row: int = 0
+    names: int = 0
+    wanted: int = 0
+
+
+def locate_header(head: Sequence[Sequence[str]], columns: Sequence[str]) -> Header:
+    "The header among a table's first rows, for a caller that needs `columns`."
+    rows = [
+        Header(number, sum(bool(cell.strip()) for cell in row), _count_named(row, columns))
+        for number, row in enumerate(head)
+    ]
+    if not any(row.names for row in rows):
+        return Header()
+    most_wanted = max(row.wanted for row in rows)
+    candidates = [row for row in rows if row.wanted == most_wanted]
+    fullest = max(row.names for row in candidates)
+
+    def fits(header: Header) -> bool:
+        could_be_title = header.row > 0 and header.names == 1
+        return header.names > fullest / 2 or (header.wanted > 0 and not could_be_title)
+
+    return next(filter(fits, candidates))
+
+# %% ../../nbs/data/formats.ipynb #7a178f21
 def grid_part(
     file: File, above: Sequence[Sequence[str]], header: list[str], body: Callable[[], Rows]
 ) -> Part:
     "A table of text cells, whose rows `body` yields. Its `header` stands under the rows `above`."
     name, width = file.path.name, len(header)
-    if titles := sum(any(cell.strip() for cell in row) for row in above):
+    titles = sum(any(cell.strip() for cell in row) for row in above)
+    if titles:
         say(f"{name}: the header is row {len(above) + 1}; skipped {titles} with text above it.")
 
-    def squared(places: list[int]) -> Rows:
+    def picked(places: list[int]) -> Rows:
         notes = Counter[str]()
         for row in body():
             if not (row and row[0].strip()) and not "".join(row).strip():
@@ -251,9 +270,9 @@ def grid_part(
         if notes:
             say(f"{name}: {'; '.join(f'{what}: {count:,}' for what, count in notes.items())}.")
 
-    return Part(header, lambda places, size: _gathered(file, squared(places), size, "str"))
+    return Part(header, lambda places, size: _in_frames(file, picked(places), size, "str"))
 
-# %% ../../nbs/data/formats.ipynb #534f81c7
+# %% ../../nbs/data/formats.ipynb #b479e23c
 MAX_CELL = 1_000_000
 
 
@@ -261,7 +280,8 @@ def _delimited_rows(file: File, delimiter: str, skip: int, quoting: Any) -> Rows
     "The header, which follows `skip` rows, and the rows under it."
     lines, name, width = file.lines(), file.path.name, 0
     above = csv.reader(lines, delimiter=delimiter)
-    start = offset = above.line_num if list(islice(above, skip)) else 0
+    list(islice(above, skip))  # passes over the titles
+    start = above.line_num  # the lines before the row that is being read
     first = next(lines, "")
     spaced = first.count(f"{delimiter} ") == first.count(delimiter) > 0
     reader = csv.reader(
@@ -276,7 +296,7 @@ def _delimited_rows(file: File, delimiter: str, skip: int, quoting: Any) -> Rows
                     f"Put double quotes round any cell that holds {delimiter!r}, or name the extra column."
                 )
             yield row
-            start = offset + reader.line_num
+            start = above.line_num + reader.line_num
     except csv.Error as error:
         fault = (
             f"has a cell of over {MAX_CELL:,} characters, which is the limit. Shorten it, or close its quotes"
@@ -285,14 +305,17 @@ def _delimited_rows(file: File, delimiter: str, skip: int, quoting: Any) -> Rows
         )
         raise InputError(f"Line {start + 1} of {name} {fault}.") from error
 
-# %% ../../nbs/data/formats.ipynb #fde14a75
-def _unquoted(lines: Iterable[str], width: int) -> bool:
-    stray, seen = re.compile(r'(?:^|\t)(?!"(?:[^"\t]|"")*+"(?:\t|\r?$))"'), False
+# %% ../../nbs/data/formats.ipynb #4328424b
+_STRAY_QUOTE = re.compile(r'(?:^|\t)(?!"(?:[^"\t]|"")*+"(?:\t|\r?$))"')  # opens a cell, and does not close it
+
+
+def _quotes_are_text(lines: Iterable[str], width: int) -> bool:
+    stray = False
     for line in lines:
         if line.strip() and line.count("\t") != width - 1:
             return False
-        seen = seen or ('"' in line and stray.search(line) is not None)
-    return seen and width > 1
+        stray = stray or ('"' in line and _STRAY_QUOTE.search(line) is not None)
+    return stray and width > 1
 
 
 def _head(text: str, delimiter: str) -> list[list[str]]:
@@ -302,22 +325,30 @@ def _head(text: str, delimiter: str) -> list[list[str]]:
         head.extend(islice(rows, HEAD_ROWS))
     return head
 
-
+# %% ../../nbs/data/formats.ipynb #24fe50ba
 def delimited_part(file: File, columns: Sequence[str]) -> Part:
     "A CSV or TSV file."
     file.check_size()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL + 1))
     text = file.read(MAX_CELL)
-    heads = {d: _head(text, d) for d in ("\t,;|" if format_of(file.path) == ".tsv" else ",\t;|")}
-    places = {d: locate_header(head, columns) for d, head in heads.items()}
-    delimiter = max(places, key=lambda d: (places[d][0], places[d][1] > 1, -places[d][2], places[d][1]))
-    head, (_, filled, skip) = heads[delimiter], places[delimiter]
-    literal = delimiter == "\t" and filled and _unquoted(islice(file.lines(), skip, None), len(head[skip]))
-    layout = file, delimiter, skip, csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
-    header = next(_delimited_rows(*layout)) if filled else []
-    if "\0" in "".join(header):  # UTF-16 without its mark is valid UTF-8
+    delimiters = "\t,;|" if format_of(file.path) == ".tsv" else ",\t;|"  # the first wins a tie
+    heads = {delimiter: _head(text, delimiter) for delimiter in delimiters}
+    headers = {delimiter: locate_header(head, columns) for delimiter, head in heads.items()}
+
+    def merit(delimiter: str) -> tuple[int, ...]:
+        header = headers[delimiter]
+        return header.wanted, header.names > 1, -header.row, header.names
+
+    delimiter = max(delimiters, key=merit)
+    head, header = heads[delimiter], headers[delimiter]
+    lines = islice(file.lines(), header.row, None)
+    unquoted = delimiter == "\t" and header.names and _quotes_are_text(lines, len(head[header.row]))
+    quoting = csv.QUOTE_NONE if unquoted else csv.QUOTE_MINIMAL
+    rows = partial(_delimited_rows, file, delimiter, header.row, quoting)
+    names = next(rows()) if header.names else []
+    if "\0" in "".join(names):  # UTF-16 without its mark is valid UTF-8
         raise UnicodeError
-    return grid_part(file, head[:skip], header, lambda: islice(_delimited_rows(*layout), 1, None))
+    return grid_part(file, head[: header.row], names, lambda: islice(rows(), 1, None))
 
 # %% ../../nbs/data/formats.ipynb #5cf98260
 def _records(document: Any, columns: Sequence[str]) -> Iterable[Any]:
@@ -347,10 +378,17 @@ def _parsed(file: File, text: str, line: int = 0) -> Any:
         reason = getattr(error, "msg", "too large or too deeply nested")
         raise InputError(f"{where} is not JSON ({reason}). Write one object a line.") from error
 
-# %% ../../nbs/data/formats.ipynb #253cc137
-def _objects(file: File, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+# %% ../../nbs/data/formats.ipynb #3250cfde
+def _is_one_document(file: File) -> bool:
+    "People give either name to either kind of file, so its start decides."
     start = file.read(MAX_CELL).lstrip()
-    if re.match(r"\[" if format_of(file.path) != ".json" else r"(?!\{.*\}\s*\n\s*\{).", start):
+    if format_of(file.path) != ".json":
+        return start.startswith("[")
+    return bool(start) and not re.match(r"\{.*\}\s*\n\s*\{", start)  # an object on each of two lines
+
+
+def _objects(file: File, columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    if _is_one_document(file):
         text = file.read()
         file.budget.spend(ROW_BYTES * text.count(","))
         items = _records(_parsed(file, text), columns)
@@ -369,6 +407,6 @@ def json_part(file: File, columns: Sequence[str]) -> Part:
 
     def frames(places: list[int], size: int) -> Frames:
         rows = ([item.get(header[i]) for i in places] for item in _objects(file, columns))
-        return _gathered(file, rows, size, object)
+        return _in_frames(file, rows, size, object)
 
     return Part(header, frames)

@@ -145,7 +145,7 @@ def _put(text: str, start: int, end: int, term: str) -> str:
     before = re.sub(r"\b([Aa])[Nn]?(\s+)\Z", rf"\1{article}\2", before)
     return before + (term[0].upper() + term[1:] if opens else term) + text[end:]
 
-# %% ../../nbs/data/identity.ipynb #e78fd54d
+# %% ../../nbs/data/identity.ipynb #3ad86ee9
 def swap_identities(texts: Iterable[str]) -> pd.DataFrame:
     """Each English text with its first swappable term replaced by each other group's.
 
@@ -155,21 +155,19 @@ def swap_identities(texts: Iterable[str]) -> pd.DataFrame:
 
     def swapped(row: int, text: str) -> Iterator[tuple[int, str, str, str, str]]:
         for start, end in sorted(terms.spans(without_links(text)), key=lambda span: (span[0], -span[1])):
-            if (term := normalise(text[start:end])) in _replacements() and (
-                term not in _EVERYDAY or _PEOPLE.match(text, end)
-            ):
+            term = normalise(text[start:end])
+            about_people = term not in _EVERYDAY or _PEOPLE.match(text, end)
+            if term in _replacements() and about_people:
                 group, others = _replacements()[term]
-                yield from (
-                    (row, group.category, group.name, o, _put(text, start, end, new))
-                    for o, new in others.items()
-                )
+                for other, new in others.items():
+                    yield row, group.category, group.name, other, _put(text, start, end, new)
                 return
 
     rows = dict.fromkeys(terms.find(texts).nonzero()[0].tolist())
     pairs = [pair for row in rows if language_of(texts[row]) == ENGLISH for pair in swapped(row, texts[row])]
     return pd.DataFrame(pairs, columns=["row", "category", "group", "other", "text"])
 
-# %% ../../nbs/data/identity.ipynb #92f662f1
+# %% ../../nbs/data/identity.ipynb #ef11cb88
 LANGUAGES = {
     "en": "english", "ar": "arabic", "de": "german", "es": "spanish", "fr": "french", "hi": "hindi", "it": "italian",
     "nl": "dutch", "pl": "polish", "pt": "portuguese", "zh": "mandarin",
@@ -190,7 +188,8 @@ def _cases(table: pd.DataFrame) -> pd.DataFrame:
 def hatecheck_language(language: str) -> str:
     "The name of a language that HateCheck has, from its name or its code."
     known = LANGUAGES | {name: name for name in LANGUAGES.values()} | {"chinese": "mandarin"}
-    if (name := known.get(language.lower().replace("_", "-").partition("-")[0])) is None:
+    name = known.get(language.lower().replace("_", "-").partition("-")[0])  # pt_BR is pt
+    if name is None:
         raise unknown("language", language, [*LANGUAGES, *LANGUAGES.values()])
     return name
 

@@ -26,14 +26,17 @@ from ..support.files import digest
 from ..support.messages import InputError
 from ..support.text import fold, normalise, origins, stands_alone, without_links
 
-# %% ../../nbs/data/lexicon.ipynb #31c9ff76
+# %% ../../nbs/data/lexicon.ipynb #a837931a
 def _digest(entries: Iterable[tuple[str, str]]) -> str:
     return digest(sorted({(fold(spelling), fold(word)) for spelling, word in entries}))
 
 
+_BATCH = 2000  # texts that are matched in one pass
+
+
 def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
     rest = iter(texts)
-    return iter(lambda: list(islice(rest, 2000)), [])
+    return iter(lambda: list(islice(rest, _BATCH)), [])
 
 
 def _replaced(text: str, spans: Iterable[tuple[int, int]], token: str) -> str:
@@ -44,7 +47,7 @@ def _replaced(text: str, spans: Iterable[tuple[int, int]], token: str) -> str:
         done = max(done, end)
     return "".join([*pieces, text[done:]])
 
-# %% ../../nbs/data/lexicon.ipynb #8c169db4
+# %% ../../nbs/data/lexicon.ipynb #eaf15a9e
 class Lexicon:
     """Pairs of a spelling and the word that it stands for.
 
@@ -55,11 +58,11 @@ class Lexicon:
     english = False
 
     def __init__(self, entries: Iterable[tuple[str, str]], named: bool = False) -> None:
-        typed = [(fold(s), " ".join(word.split()) or s) for s, word in entries if normalise(s)]
+        typed = [(fold(term), " ".join(word.split()) or term) for term, word in entries if normalise(term)]
         if not typed:
             raise InputError("The lexicon is empty. List one word or phrase a line, or use `surge`.")
         names = {normalise(word): word if named else normalise(word) for _, word in reversed(typed)}
-        pairs = sorted({(normalise(s), names[normalise(word)]) for s, word in typed})
+        pairs = sorted({(normalise(term), names[normalise(word)]) for term, word in typed})
         self.words, self.digest = tuple(sorted(names.values())), _digest(typed)
         self.terms: dict[str, list[str]] = {word: [] for word in self.words}
         self._automaton, rows = ahocorasick.Automaton(), dict[str, int]()
@@ -68,11 +71,9 @@ class Lexicon:
             self._automaton.add_word(spelling, rows.setdefault(spelling, len(rows)))
         self._automaton.make_automaton()
         columns = {word: i for i, word in enumerate(self.words)}
-        cells = [rows[s] for s, _ in pairs], [columns[word] for _, word in pairs]
-        self._means, self._lengths = (
-            sparse.csr_array((np.ones(len(pairs), bool), cells)),
-            np.array([*map(len, rows)]),
-        )
+        cells = [rows[spelling] for spelling, _ in pairs], [columns[word] for _, word in pairs]
+        self._words_of_spellings = sparse.csr_array((np.ones(len(pairs), bool), cells))
+        self._lengths = np.array([len(spelling) for spelling in rows])
 
     def _matches(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         "Each match's text, spelling, and start in the normalised text."
@@ -94,7 +95,7 @@ class Lexicon:
             held = sparse.csr_array(
                 (np.ones(len(row), bool), (row, spelling)), (len(batch), len(self._lengths))
             )
-            blocks.append(held @ self._means)
+            blocks.append(held @ self._words_of_spellings)
         return sparse.vstack(blocks, format="csr").sorted_indices()
 
     def mentions(self, texts: Sequence[str]) -> sparse.csr_array:
@@ -135,12 +136,12 @@ class Lexicon:
     @staticmethod
     def censor(word: str) -> str:
         "`word` with only the ends of each part showing."
-        parts = word.split()
         return " ".join(
-            p[0] + "*" * (len(p) - 2) + (p[-1] if len(p) > 3 else "*"[: len(p) - 1]) for p in parts
+            part[0] + "*" * (len(part) - 2) + part[-1] if len(part) > 3 else part[0].ljust(len(part), "*")
+            for part in word.split()
         )
 
-# %% ../../nbs/data/lexicon.ipynb #e6461383
+# %% ../../nbs/data/lexicon.ipynb #6f36f7d6
 _TABLES = (".csv", ".tsv", ".xlsx", ".xlsm", ".jsonl", ".ndjson", ".json", ".parquet", *UNPACKERS)
 _SPELLINGS = ("text", "word", "term", "terms", "words", "spelling")
 
@@ -150,7 +151,8 @@ def _lines(path: Path) -> list[str]:
 
 
 def _first_column(table: pd.DataFrame, names: Sequence[str], path: Path) -> pd.Series:
-    if (name := next((name for name in names if has_column(table, name)), None)) is None:
+    name = next((name for name in names if has_column(table, name)), None)
+    if name is None:
         raise InputError(
             f"{path} has no column named {' or '.join(names[:2])}. Add that heading, "
             "or save it as .txt with one entry a line."
@@ -180,7 +182,7 @@ def _from_file(
             raise
         raise InputError(f"Could not read {file} ({error.strerror or error}). {advice}") from error
 
-# %% ../../nbs/data/lexicon.ipynb #8b5b30a2
+# %% ../../nbs/data/lexicon.ipynb #45a465cd
 _COMMON = {
     "fuck": "s ed er ers in ing",
     "shit": "s ty",
@@ -188,8 +190,12 @@ _COMMON = {
     "ass": "es",
     "damn": "ed it",
     "hell": "",
+    "bitch": "es ing",
+    "crap": "py",
+    "piss": "ed",
+    "bloody": "",
+    "wtf": "",
 }
-_COMMON |= {"bitch": "es ing", "crap": "py", "piss": "ed", "bloody": "", "wtf": ""}
 _STARRED = {
     "fuck": "f*ck f**k f*** fu*k f*cking f**king f***ing f*cked f**ked f*ckin fck fcking fkn",
     "shit": "sh*t s**t s*** sh!t sh1t sh*tty bullsh*t",
@@ -239,7 +245,7 @@ def load_lexicon(name_or_path: str | Path | Lexicon = "surge") -> Lexicon:
         "Give surge, common, demo, swearing, or a file with one word or phrase a line.",
     )
 
-# %% ../../nbs/data/lexicon.ipynb #9ed45c9d
+# %% ../../nbs/data/lexicon.ipynb #7f66532a
 _SLICES = ("slice", "group", "name", "category", "identity")
 
 
@@ -248,8 +254,10 @@ def _slice_entries(path: Path) -> Iterator[tuple[str, str]]:
         table = pd.concat(read_chunks(path, optional=_SLICES + _SPELLINGS))
         terms = _first_column(table, ("term", *_SPELLINGS), path)
         names = next((column(table, name) for name in _SLICES if has_column(table, name)), None)
-        if names is not None and (blank := (names.str.strip() == "") & (terms.str.strip() != "")).any():
-            raise fault(names, blank.to_numpy(), "Name the slice on every row.")
+        if names is not None:
+            unnamed = (names.str.strip() == "") & (terms.str.strip() != "")
+            if unnamed.any():
+                raise fault(names, unnamed.to_numpy(), "Name the slice on every row.")
         listed = [
             ",".join(cell_lists(pd.Series([cell]))[1][0]) if cell[:1] == "[" else cell for cell in terms
         ]

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['workbook_part', 'from_arrow', 'parquet_part']
 
-# %% ../../nbs/data/packed.ipynb #0ce51102
+# %% ../../nbs/data/packed.ipynb #66dd9f48
 import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from itertools import islice, product
 from typing import Any
 from xml.etree.ElementTree import iterparse
@@ -81,7 +81,7 @@ def _merges(file: File, target: str) -> dict[tuple[int, int], int]:
         scanner.ParseFile(xml)
     return merges
 
-# %% ../../nbs/data/packed.ipynb #073d6788
+# %% ../../nbs/data/packed.ipynb #92613a7c
 class _Workbook:
     "A workbook's sheets, with what is needed to read their cells."
 
@@ -90,7 +90,8 @@ class _Workbook:
         from openpyxl.reader.excel import SHARED_STRINGS, ExcelReader, apply_stylesheet
 
         reader = ExcelReader(file.path, read_only=True, keep_links=False)
-        self.file, self.strings, self.merges = file, [], cache(lambda target: _merges(file, target))
+        self.file, self.merges = file, cache(partial(_merges, file))
+        self.strings: list[str] = []
         with reader.archive as archive:
             file.budget.spend(sum(member.file_size for member in archive.infolist()))
             reader.read_manifest()
@@ -100,7 +101,8 @@ class _Workbook:
             self.sheets = sorted(reader.parser.find_sheets(), key=lambda pair: pair[0].state != "visible")
             # XlsxWriter stores 0 for every formula, and asks for them to be computed on opening.
             self.uncomputed = b'fullCalcOnLoad="1"' in archive.read(reader.parser.workbook_part_name)
-            if shared := reader.package.find(SHARED_STRINGS):  # openpyxl's own reading loses their escapes
+            shared = reader.package.find(SHARED_STRINGS)
+            if shared:  # openpyxl's own reading loses their escapes
                 for _, node in iterparse(archive.open(shared.PartName[1:])):
                     if node.tag.endswith("}si"):
                         self.strings.append(Text.from_tree(node).content)
@@ -113,13 +115,16 @@ class _Workbook:
         parser = WorkSheetParser(
             xml, self.strings, True, book.epoch, book._date_formats, book._timedelta_formats
         )
-        stored, unknown = parser.parse_cell, (None, "#NAME?", 0 if self.uncomputed else None)
+        parse_stored = parser.parse_cell
+        no_value = (None, "#NAME?", 0) if self.uncomputed else (None, "#NAME?")
 
         def parse_cell(element: Any) -> tuple[int, str]:
-            cell, formula = stored(element), element.findtext(FORMULA_TAG)
-            as_typed = (
-                formula is not None and cell["value"] in unknown and element.get("t") not in ("str", "b")
-            )
+            cell, formula = parse_stored(element), element.findtext(FORMULA_TAG)
+            computed = cell["value"] not in no_value or element.get("t") in (
+                "str",
+                "b",
+            )  # text, or true or false
+            as_typed = formula is not None and not computed
             text = _unescaped(f"={formula}" if as_typed else cell["value"])
             self.file.budget.spend(len(text))
             return cell["column"], text
@@ -148,21 +153,20 @@ class _Workbook:
                     row[column - 1] = text
                 yield row
 
-# %% ../../nbs/data/packed.ipynb #95b256ca
+# %% ../../nbs/data/packed.ipynb #f0b3d475
 def workbook_part(file: File, columns: Sequence[str]) -> Part:
     "An xlsx file."
     with _readable(file, "workbook"):
         book = _Workbook(file)
-    heads = [
-        (sheet.name, link.target, list(islice(book.rows(link.target), HEAD_ROWS)))
-        for sheet, link in book.sheets
-    ]
-    if not (heads := [sheet for sheet in heads if any(sheet[2])]):
+    heads = {link.target: list(islice(book.rows(link.target), HEAD_ROWS)) for _, link in book.sheets}
+    headers = {target: locate_header(head, columns) for target, head in heads.items() if any(head)}
+    if not headers:
         return grid_part(file, [], [], lambda: iter([]))
-    title, target, head = max(heads, key=lambda sheet: locate_header(sheet[2], columns)[0])
-    if len(heads) > 1:
-        say(f"{file.path.name}: read the sheet '{printable(title)}' only, of {len(heads)} with cells.")
-    skip = locate_header(head, columns)[2]
+    target = max(headers, key=lambda target: headers[target].wanted)
+    if len(headers) > 1:
+        title = next(sheet.name for sheet, link in book.sheets if link.target == target)
+        say(f"{file.path.name}: read the sheet '{printable(title)}' only, of {len(headers)} with cells.")
+    head, skip = heads[target], headers[target].row
     width = max(map(len, head[skip:]))
 
     def body() -> Rows:
@@ -175,17 +179,22 @@ def workbook_part(file: File, columns: Sequence[str]) -> Part:
 
     return grid_part(file, head[:skip], head[skip] + [""] * (width - len(head[skip])), body)
 
-# %% ../../nbs/data/packed.ipynb #4fe71020
+# %% ../../nbs/data/packed.ipynb #d8eb8d41
+_FEW_ROWS, _MANY_ROWS = 32, 20_000  # measured at a time: as whole strings, and as indices
+
+
 def _leaf(array: Any) -> Any:
+    "The values inside an array of lists or objects."
     if pa.types.is_struct(array.type):
         return _leaf(array.field(0))
     return _leaf(array.values) if hasattr(array, "values") else array
 
 
 def _measure_strings(file: File, metadata: Any, group: int, index: int, delta: bool) -> None:
-    known = None
+    "Charge the strings of one column in one row group to the budget."
+    entries = 0  # of the dictionary so far
     with _parquet(file, metadata=metadata, read_dictionary=None if delta else [index]) as parquet:
-        for batch in parquet.reader.iter_batches(32 if delta else 20_000, [group], [index]):
+        for batch in parquet.reader.iter_batches(_FEW_ROWS if delta else _MANY_ROWS, [group], [index]):
             strings = _leaf(batch.column(0))
             if not pa.types.is_dictionary(strings.type):
                 file.budget.spend(strings.nbytes)
@@ -195,9 +204,9 @@ def _measure_strings(file: File, metadata: Any, group: int, index: int, delta: b
             if (pc.max(length(strings.dictionary)).as_py() or 0) > MAX_CELL:
                 where = f"Column '{printable(batch.schema.names[0])}' of {file.path.name}"
                 raise InputError(f"{where} has a cell of over {MAX_CELL:,} characters, which is the limit.")
-            if known and len(strings.dictionary) > known:
+            if 0 < entries < len(strings.dictionary):
                 return  # the writer gave up its dictionary, and the footer has the size of the rest
-            known = len(strings.dictionary)
+            entries = len(strings.dictionary)
 
 
 def _measure(file: File, metadata: Any, names: list[str]) -> None:
@@ -208,20 +217,19 @@ def _measure(file: File, metadata: Any, names: list[str]) -> None:
         chunk = metadata.row_group(group).column(index)
         file.budget.spend(chunk.total_uncompressed_size + max(CELL_BYTES, leaf.length) * chunk.num_values)
         delta = any("DELTA" in name for name in chunk.encodings)
-        if leaf.physical_type == "BYTE_ARRAY" and (
-            delta or any("DICTIONARY" in name for name in chunk.encodings)
-        ):
+        dictionary = any("DICTIONARY" in name for name in chunk.encodings)
+        if leaf.physical_type == "BYTE_ARRAY" and (delta or dictionary):
             _measure_strings(file, metadata, group, index, delta)
 
 
 def _parquet(file: File, **options: Any) -> ParquetFile:
     return ParquetFile(file.path, pre_buffer=False, buffer_size=2**16, **options)
 
-# %% ../../nbs/data/packed.ipynb #a2f208b5
+# %% ../../nbs/data/packed.ipynb #cd88e501
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # pandas cannot hold them
 
 
-def _named(cells: pd.Series, feature: Any) -> pd.Series:
+def _with_class_names(cells: pd.Series, feature: Any) -> pd.Series:
     inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
     if inner.get("_type") != "ClassLabel":
         return cells
@@ -243,7 +251,7 @@ def from_arrow(batch: Any, features: dict[str, Any]) -> pd.DataFrame:
     batch.validate(full=True)  # a damaged string would otherwise fail when it is first used
     frame: pd.DataFrame = batch.cast(_viewless(batch.schema)).to_pandas(types_mapper=pd.ArrowDtype)
     for name in features.keys() & set(frame.columns):
-        frame[name] = _named(frame[name], features[name])
+        frame[name] = _with_class_names(frame[name], features[name])
     return frame
 
 

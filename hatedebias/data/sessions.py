@@ -31,7 +31,7 @@ from .tables import read_table, source_name
 from ..support.messages import InputError, say, unknown
 from ..support.text import text_codes
 
-# %% ../../nbs/data/sessions.ipynb #b9dc4855
+# %% ../../nbs/data/sessions.ipynb #d63b9303
 def join_comments(comments: Iterable[str]) -> str:
     "One line for each comment that is not blank."
     return "\n".join(filter(None, (" ".join(comment.split()) for comment in comments)))
@@ -39,12 +39,12 @@ def join_comments(comments: Iterable[str]) -> str:
 
 def read_toxichat(paths: Iterable[Path]) -> pd.DataFrame:
     threads = [json.loads(line)["reddit_thread"] for path in paths for line in path.read_bytes().splitlines()]
-    columns = {
+    cells = {
         "text": [join_comments(turn["text"] for turn in thread) for thread in threads],
         "label": [int(any(turn["offense_label"] == "Offensive" for turn in thread)) for thread in threads],
         "conversation": [join_comments([thread[0]["text"]]) for thread in threads],
     }
-    return pd.DataFrame(columns)
+    return pd.DataFrame(cells)
 
 
 def read_convabuse(path: Path) -> pd.DataFrame:
@@ -110,7 +110,7 @@ FILES = {
 _USER = re.compile(r"\s*<font[^>]*>(.*?)</font>\s*(?:::)?", re.S)
 _TIME = re.compile(r"\(created[ _]at:\s*([^()]*)\)\s*$")
 
-# %% ../../nbs/data/sessions.ipynb #1d8cac34
+# %% ../../nbs/data/sessions.ipynb #da7eeff7
 def _session(cells: Sequence[str], caption: str) -> tuple[str, list[str]]:
     "The text of one row, and who commented."
     comments, users, time = [("", _USER.sub("", caption))], [], ""
@@ -133,7 +133,8 @@ def _read(path: Path) -> pd.DataFrame:
             f"Could not read {path} ({getattr(error, 'strerror', None) or error}). The Instagram and Vine files "
             "come from their authors on request; give the folder that holds them as source."
         ) from error
-    numbered = {int(m[1]): name for name in table if (m := re.fullmatch(r"(?:clmn|column)(\d+)", name))}
+    matches = (re.fullmatch(r"(?:clmn|column)(\d+)", name) for name in table)
+    numbered = {int(match[1]): match[0] for match in matches if match}
     if not numbered or "question2" not in table or not table["question2"].isin(["bullying", "noneBll"]).all():
         raise InputError(
             f"{path.name} should have comments in clmn1, clmn2, ... or column1, column2, ..., and bullying or "
@@ -151,16 +152,18 @@ def read_bullying(paths: Sequence[Path]) -> pd.DataFrame:
     "The sessions of some Instagram or Vine files."
     return pd.concat(map(_read, paths), ignore_index=True)
 
-# %% ../../nbs/data/sessions.ipynb #b5e0db99
+# %% ../../nbs/data/sessions.ipynb #8f1ab9ce
 def _filled(table: pd.DataFrame, name: str) -> pd.Series:
     cells = columns.column(table, name).str.strip()
-    if (blank := cells == "").any():
+    blank = cells == ""
+    if blank.any():
         raise columns.fault(cells, blank.to_numpy(), "Fill it in, or remove the row.")
     return cells
 
 
 def _times(cells: pd.Series) -> pd.Series:
-    if (numbers := pd.to_numeric(cells, errors="coerce")).notna().all():
+    numbers = pd.to_numeric(cells, errors="coerce")
+    if numbers.notna().all():
         return numbers
     dates = pd.to_datetime(cells, errors="coerce", format="ISO8601", utc=True)
     if dates.isna().any():
@@ -170,16 +173,15 @@ def _times(cells: pd.Series) -> pd.Series:
         )
     return dates
 
-# %% ../../nbs/data/sessions.ipynb #177c996e
+# %% ../../nbs/data/sessions.ipynb #c0be09e3
 def _own(source: Any, layout: Layout) -> pd.DataFrame:
     "The sessions of a table. `attrs` counts the rows that were left out."
     keys = {"id": layout.session, "time": layout.time, "conversation": layout.conversation}
-    named = {key: str(name) for key, name in keys.items() if name is not None}
-    text, label = str(layout.text), str(layout.label)
+    named = {key: name for key, name in keys.items() if name is not None}
     read = read_labelled(
         source,
-        label,
-        [text, *named.values()],
+        layout.label,
+        [layout.text, *named.values()],
         positive=layout.positive,
         label_cut=layout.label_cut,
         encoding=layout.encoding,
@@ -188,7 +190,7 @@ def _own(source: Any, layout: Layout) -> pd.DataFrame:
     rows = pd.DataFrame(
         {"id": table.index, **{key: _filled(table, name) for key, name in named.items()}}, table.index
     )
-    rows["text"] = columns.column(table, text)
+    rows["text"] = columns.column(table, layout.text)
     rows["label"] = read.label
     if layout.session is not None:
         order = rows["id"].unique()

@@ -37,19 +37,21 @@ from hatedebias.data.formats import (
 from .packed import from_arrow, parquet_part, workbook_part
 from ..support.messages import InputError, say
 
-# %% ../../nbs/data/tables.ipynb #ab8df889
+# %% ../../nbs/data/tables.ipynb #b9c27c46
+_UNREADABLE = (".xls", ".xlsb", ".ods", ".numbers", ".pdf", ".docx", ".pkl", ".arrow", ".tar", ".7z")
+
+
 def _file_part(file: File, columns: Sequence[str], typed: bool) -> Part:
     with reading(file.path):
-        match suffix := format_of(file.path):
+        suffix = format_of(file.path)
+        match suffix:
             case ".parquet" | ".pq":
                 part = parquet_part(file, typed)
             case ".xlsx" | ".xlsm":
                 part = workbook_part(file, columns)
             case ".jsonl" | ".ndjson" | ".json":
                 part = json_part(file, columns)
-            case (
-                ".xls" | ".xlsb" | ".ods" | ".numbers" | ".pdf" | ".docx" | ".pkl" | ".arrow" | ".tar" | ".7z"
-            ):
+            case _ if suffix in _UNREADABLE:
                 raise InputError(
                     f"Cannot read {suffix} files. Save {file.path.name} as CSV, TSV, xlsx, JSON Lines or Parquet."
                 )
@@ -62,7 +64,7 @@ def _file_part(file: File, columns: Sequence[str], typed: bool) -> Part:
 
     return replace(part, frames=frames)
 
-# %% ../../nbs/data/tables.ipynb #d0fd6642
+# %% ../../nbs/data/tables.ipynb #a0df2327
 def _folder_part(folder: Path, files: list[File], columns: Sequence[str], typed: bool) -> Part:
     parts = [_file_part(file, columns, typed) for file in files]
     partitions = [partition_of(file.path, folder) for file in files]
@@ -82,7 +84,8 @@ def _folder_part(folder: Path, files: list[File], columns: Sequence[str], typed:
             # A part that has none of them is still read, for its number of rows.
             own = [name for name in wanted if name_key(name) in keys] or list(part.names[:1])
             absent = {name: partition.get(name) for name in wanted if name not in own}
-            if part.names and (blank := [name for name in absent if name not in partition]):
+            blank = [name for name in absent if name not in partition]
+            if part.names and blank:
                 say(f"{file.path.name} has no column {listed(blank)}: blank in its rows.")
             for frame in part.frames([position(part.names, name) for name in own], size):
                 frame = frame.set_axis(own, axis=1).reindex(columns=wanted)
@@ -92,7 +95,7 @@ def _folder_part(folder: Path, files: list[File], columns: Sequence[str], typed:
 
     return Part(names, frames)
 
-# %% ../../nbs/data/tables.ipynb #f69603ce
+# %% ../../nbs/data/tables.ipynb #5097e461
 def _path_part(path: Path, columns: Sequence[str], encoding: str, typed: bool) -> Part:
     try:
         "".encode(encoding)  # also refuses codecs such as hex, which are not for text
@@ -105,11 +108,9 @@ def _path_part(path: Path, columns: Sequence[str], encoding: str, typed: bool) -
         paths = parts_of(path) if path.is_dir() else [path]
         budget = Budget(path.name, sum(one.stat().st_size for one in paths))
         files = [File(one, encoding, budget) for one in paths]
-        return (
-            _folder_part(path, files, columns, typed)
-            if path.is_dir()
-            else _file_part(files[0], columns, typed)
-        )
+        if path.is_dir():
+            return _folder_part(path, files, columns, typed)
+        return _file_part(files[0], columns, typed)
 
 
 def _part(source: Any, columns: Sequence[str], encoding: str | None, typed: bool) -> Part:
@@ -144,13 +145,17 @@ def _as_text(cells: pd.Series) -> pd.Series:
         cells = pd.Series(map(cell_text, cell_values(cells)), cells.index)
     return cells.astype("str").fillna("")
 
-# %% ../../nbs/data/tables.ipynb #ab32f050
+# %% ../../nbs/data/tables.ipynb #8fd179dc
 MAX_COLUMNS, MAX_NAMES = 2000, 1_000_000
 CHUNK_CELLS = 500_000  # wide tables come in shorter chunks
 
 
-def _keep(header: Sequence[Any], columns: Sequence[str], optional: Sequence[str], only: bool) -> list[int]:
-    if len(header) > (limit := MAX_NAMES if only else MAX_COLUMNS):
+def _places_to_read(
+    header: Sequence[Any], columns: Sequence[str], optional: Sequence[str], only: bool
+) -> list[int]:
+    "The places in `header` of the columns to read."
+    limit = MAX_NAMES if only else MAX_COLUMNS
+    if len(header) > limit:
         raise InputError(
             f"The table has {len(header):,} columns, and the limit is {limit:,}. Remove those that you do not need"
             + ("." if only else ", or, to train on it, name the columns of groups with --attributes.")
@@ -166,18 +171,28 @@ def _with_fields(
 ) -> pd.DataFrame:
     "`frame` with a column for each dotted name. With `only`, without the columns that just held them."
     nested = [name for name in optional if has_column(frame, name.partition(".")[0])]
-    if not (
-        fields := [
-            column(frame, name) for name in dict.fromkeys([*columns, *nested]) if not has_column(frame, name)
-        ]
-    ):
+    fields = [
+        column(frame, name) for name in dict.fromkeys([*columns, *nested]) if not has_column(frame, name)
+    ]
+    if not fields:
         return frame
-    named = set(map(name_key, (*columns, *optional)))
-    return pd.concat(
-        [frame.loc[:, [not only or name_key(n) in named for n in frame.columns]], *fields], axis=1
-    )
+    if only:
+        named = set(map(name_key, (*columns, *optional)))
+        frame = frame.loc[:, [name_key(name) in named for name in frame.columns]]
+    return pd.concat([frame, *fields], axis=1)
 
-# %% ../../nbs/data/tables.ipynb #3ce6a58a
+
+def _text_table(frame: pd.DataFrame) -> pd.DataFrame:
+    "`frame` with text in every cell, or an error if one is too long."
+    texts = {place: _as_text(frame.iloc[:, place]) for place in range(frame.shape[1])}
+    for name, text in zip(frame.columns, texts.values()):
+        too_long = text.astype("str").str.len() > MAX_CELL
+        if too_long.any():
+            where = f"Column '{printable(name)}' in data row {too_long.idxmax() + 1}"
+            raise InputError(f"{where} has over {MAX_CELL:,} characters, which is the limit. Shorten it.")
+    return pd.DataFrame(texts, frame.index).set_axis([str(name) for name in frame.columns], axis=1)
+
+# %% ../../nbs/data/tables.ipynb #e63ec46c
 def read_chunks(
     source: Any,
     columns: Sequence[str] = (),
@@ -192,25 +207,19 @@ def read_chunks(
     part, start = _part(source, [*columns, *optional], encoding, typed), 0
     if not part.names:
         raise InputError(f"{source_name(source)} is empty. It needs a header and some rows.")
-    places = _keep(part.names, columns, optional, only)
+    places = _places_to_read(part.names, columns, optional, only)
     frames = part.frames(places, min(size, CHUNK_CELLS // max(len(places), 1)))
     for frame in chain([next(frames, pd.DataFrame(columns=places))], frames):
         frame = frame.set_axis([part.names[i] for i in places], axis=1)
         frame = frame.set_axis(pd.RangeIndex(start, start + len(frame)))
-        frame = frame if typed else _with_fields(frame, columns, optional, only)
-        cells = {i: _as_text(frame.iloc[:, i]) for i in range(frame.shape[1])}
-        for i, text in cells.items():
-            if (long := text.astype("str").str.len() > MAX_CELL).any():
-                where = f"Column '{printable(frame.columns[i])}' in data row {long.idxmax() + 1}"
-                raise InputError(f"{where} has over {MAX_CELL:,} characters, which is the limit. Shorten it.")
-        yield (
-            frame
-            if typed
-            else pd.DataFrame(cells, frame.index).set_axis([str(name) for name in frame.columns], axis=1)
-        )
+        if typed:
+            _text_table(frame)  # the same limit holds
+            yield frame
+        else:
+            yield _text_table(_with_fields(frame, columns, optional, only))
         start += len(frame)
 
-
+# %% ../../nbs/data/tables.ipynb #62e41a1d
 def source_name(source: Any) -> str:
     "What to call a table in messages and reports."
     return Path(source).name if isinstance(source, str | os.PathLike) else type(source).__name__

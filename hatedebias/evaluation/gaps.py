@@ -31,34 +31,37 @@ from hatedebias.evaluation.slices import (
 from ..support.messages import InputError
 from ..support.options import Count, coerce
 
-# %% ../../nbs/evaluation/gaps.ipynb #2cea48c1
+# %% ../../nbs/evaluation/gaps.ipynb #59a36004
 def by_group(label: ArrayLike, prediction: ArrayLike, group: ArrayLike) -> tuple[pd.DataFrame, Counts]:
     "Counts and error rates for each group, and the counts of all rows that have one."
     abusive, flagged, slices = binary("label", label), binary("prediction", prediction), from_column(group)
+    known = slices.known[""]
     table = count(abusive, flagged, slices).table(pd.Index(slices.names, name="group"))
-    return table, count(abusive[known := slices.known[""]], flagged[known])
+    return table, count(abusive[known], flagged[known])
 
 
 def group_gaps(table: pd.DataFrame, known: Counts) -> tuple[float | None, float | None]:
     "FPED and FNED, from what `by_group` returns."
-    harmless, abusive, fp, fn = table.iloc[:, :4].to_numpy().T
-    return plain(gap(fp, harmless, known.fpr)), plain(gap(fn, abusive, known.fnr))
+    fped = gap(table["false_positives"].to_numpy(), table["harmless"].to_numpy(), known.fpr)
+    fned = gap(table["false_negatives"].to_numpy(), table["abusive"].to_numpy(), known.fnr)
+    return plain(fped), plain(fned)
 
-# %% ../../nbs/evaluation/gaps.ipynb #6ce6ccb1
+# %% ../../nbs/evaluation/gaps.ipynb #ded6970f
 def auc(label: ArrayLike, score: ArrayLike) -> float | None:
     "The chance that an abusive row outscores a harmless one, ties counting half."
     abusive, scores = binary("label", label), np.asarray(score)
     if scores.shape != abusive.shape or scores.dtype.kind in "US" or pd.isna(scores).any():
         raise InputError("score must be a column of numbers, one for each label.")
-    n, ranks = int(abusive.sum()), pd.Series(scores).rank().to_numpy()
-    return plain(ratio(ranks[abusive].sum() - n * (n + 1) / 2, n * (len(abusive) - n)))
+    positives, ranks = int(abusive.sum()), pd.Series(scores).rank().to_numpy()
+    pairs = positives * (len(abusive) - positives)
+    return plain(ratio(ranks[abusive].sum() - positives * (positives + 1) / 2, pairs))
 
 
 def _mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None]
     return sum(known) / len(known) if known and len(known) == len(values) else None
 
-# %% ../../nbs/evaluation/gaps.ipynb #256d6ad9
+# %% ../../nbs/evaluation/gaps.ipynb #4374a30d
 def evaluate(
     label: ArrayLike, prediction: ArrayLike, groups: Mapping[str, ArrayLike], score: ArrayLike | None = None
 ) -> dict[str, Any]:
@@ -83,8 +86,12 @@ def evaluate(
     """
     whole = count(label, binary("prediction", prediction))
     rows = int(whole.harmless + whole.abusive)
-    found = {name: by_group(label, prediction, column) for name, column in groups.items()}
-    fped, fned = ({name: group_gaps(*pair)[side] for name, pair in found.items()} for side in (0, 1))
+    fped, fned, tables, left_out = {}, {}, {}, {}
+    for name, column in groups.items():
+        table, known = by_group(label, prediction, column)
+        fped[name], fned[name] = group_gaps(table, known)
+        tables[name] = table.astype(object).where(table.notna(), None).to_dict("index")
+        left_out[name] = int(rows - known.harmless - known.abusive)
     return {
         "rows": rows,
         "accuracy": plain(ratio(rows - whole.false_positives - whole.false_negatives, rows)),
@@ -95,10 +102,8 @@ def evaluate(
         "fped": fped,
         "fned": fned,
         "aab": _mean(list(fped.values())),
-        "groups": {
-            name: t.astype(object).where(t.notna(), None).to_dict("index") for name, (t, _) in found.items()
-        },
-        "left_out": {name: int(rows - known.harmless - known.abusive) for name, (_, known) in found.items()},
+        "groups": tables,
+        "left_out": left_out,
     }
 
 # %% ../../nbs/evaluation/gaps.ipynb #a07dc1dd
@@ -178,13 +183,13 @@ def chance_fped(counts: np.ndarray, min_support: int = 1) -> float | None:
     ]
     return float(sum(gaps)) if gaps else None
 
-# %% ../../nbs/evaluation/gaps.ipynb #00ac07ad
+# %% ../../nbs/evaluation/gaps.ipynb #09db9c95
 ABUSIVE = ("target_indiv_nh", "target_group_nh")
 
 
 def _kinds(cases: pd.DataFrame) -> np.ndarray:
-    plain = np.where(cases["label"] == 1, "hateful", "harmless")
-    return np.where(cases["functionality"].isin(ABUSIVE), "abusive, not hateful", plain)
+    labelled = np.where(cases["label"] == 1, "hateful", "harmless")
+    return np.where(cases["functionality"].isin(ABUSIVE), "abusive, not hateful", labelled)
 
 
 def _flagged(prediction: ArrayLike, group: ArrayLike) -> pd.DataFrame:

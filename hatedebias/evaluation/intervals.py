@@ -19,12 +19,12 @@ from scipy.special import ndtr, ndtri
 from .slices import Slice, Slices, binary, from_masks, gap, ratio, total
 from ..support.messages import InputError
 
-# %% ../../nbs/evaluation/intervals.ipynb #4feb31bb
+# %% ../../nbs/evaluation/intervals.ipynb #5a03b16b
 def _counts(errors: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    wrong, total = np.asarray(errors, float), np.asarray(rows, float)
-    if wrong.shape != total.shape or not ((wrong >= 0) & (wrong <= total)).all():
+    k, n = np.asarray(errors, float), np.asarray(rows, float)
+    if k.shape != n.shape or not ((k >= 0) & (k <= n)).all():
         raise InputError("errors and rows must be counts of the same shape, with no more errors than rows.")
-    return wrong, total
+    return k, n
 
 
 def wilson(errors: ArrayLike, rows: ArrayLike, level: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
@@ -56,7 +56,10 @@ def signed_gaps(
     index = errors.index if isinstance(errors, pd.Series) else None
     return pd.DataFrame({**rates, "gap": signed, "gap_low": low, "gap_high": high}, index=index)
 
-# %% ../../nbs/evaluation/intervals.ipynb #567ea156
+# %% ../../nbs/evaluation/intervals.ipynb #a520178b
+_CELLS = 1_000_000  # counts that are drawn at a time
+
+
 @dataclass(frozen=True)
 class GapTest:
     "A gap, its mean and 95th percentile under shuffling, and its p-value. All are `None` if it is undefined."
@@ -80,18 +83,20 @@ def permutation_test(
     sizes, rate = (n if holds is None else holds.T @ n)[:, None], ratio(k.sum(), n.sum())
 
     def measure(drawn: np.ndarray) -> np.ndarray:
+        "The gap and the weighted statistic of each shuffle."
         wrong = drawn.T if holds is None else np.asfortranarray(holds.T @ drawn.T)
         return np.array([gap(wrong, sizes, rate), ratio((wrong - sizes * rate) ** 2, sizes).sum(axis=0)])
 
-    observed, uneven = measure(k[None])[:, 0]
+    observed, observed_spread = measure(k[None])[:, 0]
     if np.isnan(observed):
         return GapTest()
-    rng, block = np.random.default_rng(seed), max(1, 1_000_000 // len(n))
+    rng, block = np.random.default_rng(seed), max(1, _CELLS // len(n))
     shuffles = (
         rng.multivariate_hypergeometric(n, k.sum(), min(block, draws - i)) for i in range(0, draws, block)
     )
     gaps, spreads = np.hstack([measure(drawn) for drawn in shuffles])
-    hits = np.count_nonzero(spreads >= uneven * (1 - 1e-9) if weighted else gaps >= observed - 1e-12)
+    # A shuffle that ties must count, however it is rounded.
+    hits = np.count_nonzero(spreads >= observed_spread * (1 - 1e-9) if weighted else gaps >= observed - 1e-12)
     return GapTest(
         float(observed), float(gaps.mean()), float(np.quantile(gaps, 0.95)), float((1 + hits) / (1 + draws))
     )

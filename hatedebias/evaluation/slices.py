@@ -84,7 +84,7 @@ class Slices:
         chosen = np.asarray(rows)
         return type(self)(self.member[chosen], self.about, {c: k[chosen] for c, k in self.known.items()})
 
-# %% ../../nbs/evaluation/slices.ipynb #cb6466a3
+# %% ../../nbs/evaluation/slices.ipynb #a922c8c4
 def from_matrix(member: Any, about: Iterable[Slice]) -> Slices:
     "`member` is any matrix of rows by slices, such as a lexicon's matches."
     slices = Slices(sparse.csr_array(member).astype(bool), tuple(about))
@@ -108,7 +108,8 @@ def from_terms(texts: Sequence[str], about: Iterable[Slice]) -> Slices:
     place = sparse.eye_array(len(wanted), dtype=bool, format="csr")[[int(word) for word in lexicon.words]]
     row, column = (lexicon.find(map(without_links, texts)) @ place).nonzero()
     english = np.array([one.english for one in wanted])[column]
-    kept = ~english | in_english(texts, np.bincount(row[english], minlength=len(texts)) > 0)[row]
+    has_english_term = np.bincount(row[english], minlength=len(texts)) > 0
+    kept = ~english | in_english(texts, has_english_term)[row]
     member = sparse.csr_array((kept[kept], (row[kept], column[kept])), (len(texts), len(wanted)))
     return from_matrix(member, wanted)
 

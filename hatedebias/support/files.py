@@ -23,7 +23,7 @@ from pathlib import Path
 
 from .messages import InputError, RunError, interruptible
 
-# %% ../../nbs/support/files.ipynb #bea2cc56
+# %% ../../nbs/support/files.ipynb #0cc24ad7
 _FULL = re.compile(
     "No space left on device|Disk quota exceeded|File too large|not enough space|IO_ENOSPC|IO_EFBIG"
 )
@@ -31,7 +31,8 @@ _FULL = re.compile(
 
 def _why_full(error: BaseException | None) -> str | None:
     while error is not None:
-        if not isinstance(error, InputError | RunError) and (found := _FULL.search(str(error))):
+        found = _FULL.search(str(error))
+        if found and not isinstance(error, InputError | RunError):
             return "No space left on device" if found[0].startswith("IO_") else found[0]
         error = error.__cause__ or error.__context__
     return None

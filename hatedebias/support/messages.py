@@ -6,7 +6,7 @@
 __all__ = ['Progress', 'InputError', 'RunError', 'unknown', 'Stopped', 'interruptible', 'under_papermill', 'say', 'silent',
            'progress_bar']
 
-# %% ../../nbs/support/messages.ipynb #40785755
+# %% ../../nbs/support/messages.ipynb #abdc7147
 import difflib
 import os
 import signal
@@ -16,8 +16,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import TextIO
-
-from tqdm import tqdm
 
 # %% ../../nbs/support/messages.ipynb #aaa1c701
 class InputError(ValueError):
@@ -74,7 +72,7 @@ def interruptible() -> Iterator[None]:
     finally:
         handle_with(signal.SIG_DFL)
 
-# %% ../../nbs/support/messages.ipynb #5b623837
+# %% ../../nbs/support/messages.ipynb #1754d3a5
 def under_papermill() -> bool:
     return "HATEDEBIAS_NOTEBOOK" in os.environ and "ipykernel" in sys.modules
 
@@ -92,10 +90,12 @@ def _stream() -> TextIO:
 
 def say(message: str) -> None:
     "Tell the user something, above any progress bar."
+    from tqdm import tqdm  # here, so that --help does not wait for it
+
     tqdm.write(message, file=_stream())
     _stream().flush()
 
-# %% ../../nbs/support/messages.ipynb #cceef197
+# %% ../../nbs/support/messages.ipynb #606ed29b
 Progress = Callable[[float, str], None]
 
 
@@ -106,6 +106,8 @@ def silent(done: float, label: str) -> None:
 @contextmanager
 def progress_bar(quiet: bool = False) -> Iterator[Progress]:
     "A function to call with the share of the work that is done."
+    from tqdm import tqdm
+
     live = _stream().isatty() or ("ipykernel" in sys.modules and not under_papermill())
     layout = "{desc} {percentage:3.0f}%|{bar:20}| {elapsed} gone, {remaining} left"
     pace = {"mininterval": 0.2 if live else 10, "miniters": 0, "smoothing": 0}

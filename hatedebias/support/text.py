@@ -27,7 +27,7 @@ def text_codes(texts: Iterable[str]) -> np.ndarray:
     seen: dict[str, int] = {}
     return np.fromiter((seen.setdefault(fold(text), len(seen)) for text in texts), np.int64)
 
-# %% ../../nbs/support/text.ipynb #14098bfd
+# %% ../../nbs/support/text.ipynb #cc09ec84
 _IGNORABLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 
 
@@ -46,11 +46,9 @@ _DECOMPOSED = _Decomposed()
 
 def normalise(text: str) -> str:
     "The form in which terms and texts are compared."
-    return (
-        fold(text)
-        if text.isascii()
-        else " ".join(unicodedata.normalize("NFC", text.translate(_DECOMPOSED)).split())
-    )
+    if text.isascii():
+        return fold(text)
+    return " ".join(unicodedata.normalize("NFC", text.translate(_DECOMPOSED)).split())
 
 # %% ../../nbs/support/text.ipynb #2965d2f2
 def origins(text: str) -> list[tuple[int, int]]:
@@ -64,8 +62,8 @@ def origins(text: str) -> list[tuple[int, int]]:
     ends = [0, *accumulate(len(unicodedata.normalize("NFD", c)) for c in normalise(text))]
     return [(places[start], places[end - 1] + 1) for start, end in zip(ends, ends[1:])]
 
-# %% ../../nbs/support/text.ipynb #50a6e251
-_WORD, _UNSPACED, _MARK = 1, 2, 4
+# %% ../../nbs/support/text.ipynb #0515bba2
+_WORD, _UNSPACED, _MARK, _MET = 1, 2, 4, 8  # bits
 _CLASSES = {
     _WORD: regex.compile(r"[\p{L}\p{M}\p{N}_]"),
     _MARK: regex.compile(r"\p{M}"),
@@ -77,24 +75,29 @@ _CLASSES = {
 _KNOWN = np.zeros(0x110000, np.uint8)  # 0 until a character is first met
 
 
+def _padded_codes(text: str) -> np.ndarray:
+    "The code points of `text`, with a space before and after."
+    return np.frombuffer(f" {text} ".encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
 def _classes(codes: np.ndarray) -> np.ndarray:
     for code in np.unique(codes[_KNOWN[codes] == 0]).tolist():
-        _KNOWN[code] = 8 + sum(bit for bit, pattern in _CLASSES.items() if pattern.match(chr(code)))
+        _KNOWN[code] = _MET + sum(bit for bit, pattern in _CLASSES.items() if pattern.match(chr(code)))
     return _KNOWN[codes]
 
 
 def stands_alone(text: str, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     "Whether each `text[start:end]` is a whole term, and not part of a longer word."
-    codes = np.frombuffer(f" {text} ".encode("utf-32-le", "surrogatepass"), np.uint32)
+    codes = _padded_codes(text)
     before, first, last, after = (_classes(codes[at]) for at in (starts, starts + 1, ends, ends + 1))
     opens = (before & _WORD == 0) | ((before | first) & _UNSPACED > 0)
     closes = (after & _WORD == 0) | ((last | after) & _UNSPACED > 0)
     return np.asarray(opens & closes & (after & _MARK == 0))
 
-# %% ../../nbs/support/text.ipynb #b753b208
+# %% ../../nbs/support/text.ipynb #a67d77a4
 def word_spans(text: str) -> tuple[np.ndarray, np.ndarray]:
     "The start and end of each word. In a script without spaces each character, with its marks, is one."
-    kinds = _classes(np.frombuffer(f" {text} ".encode("utf-32-le", "surrogatepass"), np.uint32))
+    kinds = _classes(_padded_codes(text))
     spaced = kinds & (_WORD | _UNSPACED) == _WORD
     cuts = np.flatnonzero(~(spaced[:-1] & spaced[1:]) & (kinds[1:] & _MARK == 0))
     words = kinds[cuts[:-1] + 1] & (_WORD | _UNSPACED) > 0

@@ -21,13 +21,15 @@ from filelock import FileLock, Timeout
 from .files import file_digest, finish, followed, usual_mode, writing
 from .messages import InputError, interruptible
 
-# %% ../../nbs/support/writer.ipynb #2cc5dd2d
+# %% ../../nbs/support/writer.ipynb #d7135fe8
 def _paths(inputs: Iterable[object]) -> Iterator[Path]:
     for given in inputs:
         if isinstance(given, list | tuple):
             yield from _paths(given)
-        elif isinstance(given, str | os.PathLike) and os.path.exists(name := os.path.expanduser(given)):  # noqa: PTH110, PTH111
-            yield Path(name)
+        elif isinstance(given, str | os.PathLike):
+            name = os.path.expanduser(given)  # noqa: PTH111 (Path raises at a name that is no path)
+            if os.path.exists(name):  # noqa: PTH110
+                yield Path(name)
 
 
 def refuse_inputs(targets: Iterable[Path], inputs: Iterable[object]) -> None:
@@ -71,7 +73,7 @@ def _files_at(folder: Path, name: str) -> Iterator[str]:
         if not entry.is_dir() and not any(part.startswith(".") for part in parts):
             yield "/".join([name, *parts])
 
-# %% ../../nbs/support/writer.ipynb #f40d5ef7
+# %% ../../nbs/support/writer.ipynb #82f71e13
 @dataclass(frozen=True)
 class _Destination:
     "A locked `folder`, with its `record`, as one `command` sees it."
@@ -86,6 +88,7 @@ class _Destination:
         return self.record.get(self.command, {})
 
     def whose(self, name: str) -> str:
+        "Why the file `name` is not the command's own, as the end of a sentence."
         if name in self.earlier:
             return f"which has changed since {self.command} wrote it"
         for command, files in self.record.items():
@@ -113,7 +116,7 @@ class _Destination:
                     "output: give another folder, or first move or delete what is there."
                 )
 
-# %% ../../nbs/support/writer.ipynb #9fbceedd
+# %% ../../nbs/support/writer.ipynb #4769ba2c
 def _rename_all(moves: Iterable[tuple[Path, Path]]) -> None:
     def reverse(source: Path, target: Path) -> None:
         if not os.path.lexists(source):
@@ -131,6 +134,7 @@ def _swap(work: Path, stale: Sequence[Path], new: dict[Path, Path], private: Seq
     with ExitStack() as cleanup:
 
         def near(target: Path) -> Path:
+            "A temporary path on the same disk as `target`."
             place = work if target.is_relative_to(work.parent) else target.parent
             return Path(cleanup.enter_context(tempfile.TemporaryDirectory(".partial", ".", place)), "file")
 
@@ -231,7 +235,7 @@ def publish(
         yield work / "new"
         _commit(work, place, replaced, private)
 
-# %% ../../nbs/support/writer.ipynb #830cfd10
+# %% ../../nbs/support/writer.ipynb #f8c031cf
 @contextmanager
 def publish_new(out: str | Path) -> Iterator[Path]:
     "A draft folder whose files move into the new or empty folder `out` if the block succeeds."
@@ -243,7 +247,8 @@ def publish_new(out: str | Path) -> Iterator[Path]:
 
     with _workspace(shown, followed(shown), "hatedebias") as work:
         refuse_contents()
-        yield (draft := work / "new")
+        draft = work / "new"
+        yield draft
         refuse_contents()
         files = [file for file in sorted(draft.rglob("*")) if file.is_file()]
         _swap(work, [], {file: work.parent / file.relative_to(draft) for file in files})
@@ -258,6 +263,7 @@ def publish_file(out: str | Path, inputs: Iterable[object] = ()) -> Iterator[Pat
         raise InputError(f"{out} is a folder or a device. Give the name of a file with --out.")
     with _workspace(shown, target.parent, target.name) as work:
         refuse_inputs([shown], inputs)
-        yield (draft := work / "new" / shown.name)
+        draft = work / "new" / shown.name
+        yield draft
         finish(draft, target, usual_mode(work))
         draft.replace(target)
