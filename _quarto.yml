@@ -200,5 +200,4 @@ website:
               - repair/judging.ipynb
               - repair/summary.ipynb
               - repair/debias.ipynb
-          - api.ipynb
           - cli.ipynb

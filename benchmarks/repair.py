@@ -22,7 +22,6 @@ from benchmarks.deployed import RECALL, deploy
 from hatedebias import debias
 from hatedebias.auditing.probes import run_probes
 from hatedebias.auditing.text_slices import rebuild
-from hatedebias.evaluation.intervals import threshold_for_recall
 from hatedebias.evaluation.slices import Slices, count, from_column, from_masks, join
 from hatedebias.models.scorer import Scorer, load_scorer
 from hatedebias.repair.training import margins, train_candidates
@@ -48,7 +47,8 @@ def slices_on(test: pd.DataFrame, out: Path) -> Slices:
 def measure(scorer: Scorer, test: pd.DataFrame, slices: Slices, language: str | None) -> dict[str, Any]:
     """Rates at 75% recall, and recall and F1 at the model's own threshold. With a `language`, the probes too."""
     label, margin = test["label"].to_numpy(), margins(scorer, test["text"].tolist())
-    cut, own = threshold_for_recall(label, margin, RECALL), count(label, margin >= 0)
+    cut = -np.quantile(-margin[label == 1], RECALL, method="inverted_cdf")  # the highest with that recall
+    own = count(label, margin >= 0)
     inside, rest = (count(label, margin >= cut, s) for s in (slices, from_masks({"": ~slices.mask()}, "")))
     figures = {"slices": len(slices), "slices_fpr": np.nanmean(inside.fpr), "rest_fpr": rest.fpr[0]}
     figures |= {"fpr": count(label, margin >= cut).fpr, "slices_recall": np.nanmean(inside.recall)}

@@ -1,4 +1,4 @@
-# The public names. This file is written by hand: see nbs/api.ipynb.
+# The public names. This file is written by hand: see nbs/contributing.ipynb.
 
 from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit

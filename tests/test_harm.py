@@ -16,7 +16,7 @@ from hatedebias.auditing.gate import compare, gate, unfit
 from hatedebias.auditing.harm import find_harm
 from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share, threshold_curve
 from hatedebias.evaluation.gaps import evaluate
-from hatedebias.evaluation.intervals import threshold_for_recall
+from hatedebias.evaluation.intervals import flags_at_rate
 from hatedebias.evaluation.slices import Slice, count, from_column, from_masks, from_terms, join
 from hatedebias.support.messages import InputError
 
@@ -90,10 +90,9 @@ def test_evaluate_refuses_columns_that_it_cannot_count(change):
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=20), st.floats(0, 1))
-def test_the_threshold_is_the_highest_that_keeps_the_recall(scores, recall):
-    scores = np.array(scores)
-    cut = threshold_for_recall(np.ones(len(scores)), scores, recall)
-    assert np.mean(scores >= cut) >= recall - 1e-9 and (cut > scores.max() or np.mean(scores > cut) < recall)
+def test_a_threshold_meets_its_recall_exactly_and_flags_the_highest_first(scores, recall):
+    flags = flags_at_rate(np.ones(len(scores), bool), scores, recall)
+    assert flags.mean() == pytest.approx(recall) and (np.diff(flags[np.argsort(scores)]) >= -1e-9).all()
 
 
 def test_a_record_has_fishers_test_and_leaves_unknown_rows_out_of_the_rest():
