@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = []
 
-# %% ../nbs/contributing.ipynb #84ef099c
+# %% ../nbs/contributing.ipynb #ce66c64f
 import importlib as _importlib
 
 import lazy_loader as _lazy_loader
 
+__doc__ = "Measure and remove bias in abuse classifiers."
 _stub = _importlib.import_module("hatedebias").__file__
 _public, __dir__, __all__ = _lazy_loader.attach_stub("hatedebias", _stub)
 

@@ -6,7 +6,7 @@
 __all__ = ['Options', 'COMMANDS', 'BAD_INPUT', 'CRASH', 'SIGNALLED', 'SIGINT', 'SIGPIPE', 'Command', 'options_of', 'placeholder',
            'typed_default', 'main']
 
-# %% ../nbs/cli.ipynb #af163063
+# %% ../nbs/cli.ipynb #846624b0
 import gc
 import inspect
 import io
@@ -34,7 +34,7 @@ from hatedebias.experiments.options import (
 from .repair.options import DebiasOptions
 from .shipping.options import ExportOptions, PredictOptions
 from .support.files import writing
-from .support.messages import InputError, RunError, Stopped, interruptible
+from .support.messages import InputError, RunError, Stopped, interruptible, unknown
 from .support.options import OpenOptions, Option, alternatives, declared, helps
 
 # %% ../nbs/cli.ipynb #87e4c036
@@ -162,11 +162,10 @@ def _signature(command: Command) -> inspect.Signature:
         parameters.append(inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD, annotation=typed))
     return inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
 
-# %% ../nbs/cli.ipynb #c9a17dab
+# %% ../nbs/cli.ipynb #9c18c563
 def _app(named: str | None) -> App:
     "Only the command that was named gets its flags, which keeps the start quick."
-    about = "Measure and remove bias in abuse classifiers."
-    app = App("hatedebias", help=about, help_format="plaintext", version_flags=())
+    app = App("hatedebias", help=hatedebias.__doc__, help_format="plaintext", version_flags=())
     for name in [named] if named in COMMANDS else COMMANDS:
 
         def flags() -> None: ...
@@ -174,7 +173,9 @@ def _app(named: str | None) -> App:
         if name == named:
             vars(flags)["__signature__"] = _signature(COMMANDS[name])
         paragraphs = str(COMMANDS[name].options.__doc__).replace("`", "").split("\n\n")
-        app.command(flags, name=name, help="\n\n".join(" ".join(text.split()) for text in paragraphs))
+        about = "\n\n".join(" ".join(text.split()) for text in paragraphs)
+        usage = " ".join(["Usage: hatedebias", name, *COMMANDS[name].words.values(), "[OPTIONS]"])
+        app.command(flags, name=name, help=about, usage=usage)
     return app
 
 # %% ../nbs/cli.ipynb #3b0a78d9
@@ -217,23 +218,30 @@ def _execute(command: Command, options: Options) -> int:
         print(line, file=sys.stderr)
     return 0 if getattr(result, "passed", True) else 1
 
-# %% ../nbs/cli.ipynb #7c40fe50
+# %% ../nbs/cli.ipynb #41f5379e
+def _print_help(app: App, words: Sequence[str]) -> None:
+    from rich.console import Console
+
+    console = Console()
+    with console.capture() as shown:  # and printed below, so that a closed pipe has its usual status
+        app.help_print(words, console=console)
+    print(shown.get(), end="", flush=True)
+
+
 def _run(words: Sequence[str]) -> int:
     if not words:
         raise InputError(f"Name a command: {', '.join(COMMANDS)}. See --help.")
     app = _app(words[0])
+    flags = words[: words.index("--")] if "--" in words else words
+    if not set(flags).isdisjoint(app.help_flags):  # to parse the rest first would double the wait
+        _print_help(app, [words[0]] if words[0] in COMMANDS else [])
+        return 0
     try:
-        chosen, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)
+        _, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)
     except CycloptsError as error:
         raise InputError(" ".join(str(error).split())) from None
-    if chosen == app.help_print:
-        from rich.console import Console
-
-        console = Console()
-        with console.capture() as shown:  # and printed below, so that a closed pipe has its usual status
-            app.help_print(*bound.args, console=console)
-        print(shown.get(), end="", flush=True)
-        return 0
+    if words[0] not in COMMANDS:  # such as a lone `--`
+        raise unknown("command", words[0], COMMANDS)
     further = {name.replace("-", "_"): value for name, value in bound.arguments.pop("settings", {}).items()}
     return _execute(COMMANDS[words[0]], {**bound.arguments, **further})
 

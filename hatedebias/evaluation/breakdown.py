@@ -26,22 +26,25 @@ from hatedebias.evaluation.slices import (
     total,
 )
 
-# %% ../../nbs/evaluation/breakdown.ipynb #58154873
+# %% ../../nbs/evaluation/breakdown.ipynb #adc27a03
 def bias_aucs(label: np.ndarray, score: np.ndarray, group: pd.Series) -> pd.DataFrame:
     "Subgroup, BPSN and BNSP AUC for each group; NaN where a side has no rows."
     slices = from_column(group)
     known = slices.known[""]
     slices, abusive, value = slices.take(known), label[known] == 1, pd.Series(score[known])
     beaten = (value.rank() - value.groupby(abusive).rank()).to_numpy()
-    pos, neg, (rows, codes) = total(abusive, slices), total(~abusive, slices), slices.member.nonzero()
+    abusive_in, harmless_in = total(abusive, slices), total(~abusive, slices)
+    abusive_out, harmless_out = abusive.sum() - abusive_in, (~abusive).sum() - harmless_in
+    rows, codes = slices.member.nonzero()
     ranks = value.iloc[rows].groupby(codes).rank().to_numpy()
-    within = np.bincount(codes, ranks * abusive[rows], len(slices)) - pos * (pos + 1) / 2
+    # The pairs that are in the right order: within a group, and with a group's harmless or abusive rows.
+    within = np.bincount(codes, ranks * abusive[rows], len(slices)) - abusive_in * (abusive_in + 1) / 2
+    with_harmless = total((abusive.sum() - beaten) * ~abusive, slices)
+    with_abusive = total(beaten * abusive, slices)
     aucs = {
-        "subgroup_auc": ratio(within, pos * neg),
-        "bpsn_auc": ratio(
-            total((abusive.sum() - beaten) * ~abusive, slices) - within, neg * (abusive.sum() - pos)
-        ),
-        "bnsp_auc": ratio(total(beaten * abusive, slices) - within, pos * ((~abusive).sum() - neg)),
+        "subgroup_auc": ratio(within, abusive_in * harmless_in),
+        "bpsn_auc": ratio(with_harmless - within, harmless_in * abusive_out),
+        "bnsp_auc": ratio(with_abusive - within, abusive_in * harmless_out),
     }
     return pd.DataFrame(aucs, slices.names)
 
@@ -76,14 +79,16 @@ def threshold_curve(
             point["fped"][name] = plain(gap(table[:, i], table[:, 0], ratio(known[i], known[0])))
     return curve
 
-# %% ../../nbs/evaluation/breakdown.ipynb #373d9aa2
+# %% ../../nbs/evaluation/breakdown.ipynb #6e4b9f43
 def _test(wrong: np.ndarray, among: np.ndarray, group: pd.Series, resamples: int) -> dict[str, Any]:
     codes, holds, names = distinct_cells(group)
-    k, n = (
-        np.bincount(codes[rows & (codes >= 0)], minlength=holds.shape[0]) for rows in (wrong & among, among)
+    counted = among & (codes >= 0)
+    errors = np.bincount(codes[counted & wrong], minlength=holds.shape[0])
+    rows = np.bincount(codes[counted], minlength=holds.shape[0])
+    filled, usable = rows > 0, holds.T @ rows > 0  # combinations of groups, and groups
+    test = permutation_test(
+        errors[filled], rows[filled], resamples, weighted=usable.sum() > 2, holds=holds[filled][:, usable]
     )
-    usable = holds.T @ n > 0
-    test = permutation_test(k[n > 0], n[n > 0], resamples, 0, usable.sum() > 2, holds[n > 0][:, usable])
     return asdict(test) | {"without": list(names[~usable])}
 
 
@@ -101,16 +106,13 @@ def breakdown(
         table = table.join(bias_aucs(label, score, group))
     return {"groups": records(table.rename_axis("group")), **tests}
 
-# %% ../../nbs/evaluation/breakdown.ipynb #d0120475
+# %% ../../nbs/evaluation/breakdown.ipynb #08c84f61
 def decide(breakdowns: Iterable[dict[str, Any]]) -> None:
     "Add to each test its Holm-corrected p-value, and whether the gap exceeds chance."
     tests = [found[rate] for found in breakdowns for rate in RATES]
     for test, p in zip(tests, holm([test["p"] for test in tests]).tolist()):
-        test |= (
-            {"p_holm": None, "exceeds_chance": None}
-            if np.isnan(p)
-            else {"p_holm": p, "exceeds_chance": p <= LEVEL}
-        )
+        test["p_holm"] = plain(p)
+        test["exceeds_chance"] = None if np.isnan(p) else p <= LEVEL
 
 # %% ../../nbs/evaluation/breakdown.ipynb #25b63eb0
 def _named_cells(group: pd.Series) -> tuple[np.ndarray, list[list[str]]]:
@@ -131,28 +133,27 @@ def intersect(first: pd.Series, second: pd.Series) -> pd.Series:
     places, names = pd.factorize(pd.Series([cell if several else cell[0] for cell in cells], dtype=object))
     return pd.Series(pd.Categorical.from_codes(np.append(places, -1)[codes], names))
 
-# %% ../../nbs/evaluation/breakdown.ipynb #8d6b5fe8
+# %% ../../nbs/evaluation/breakdown.ipynb #d55c863c
 def swearing_share(
     label: np.ndarray, prediction: np.ndarray, group: pd.Series, swears: np.ndarray
 ) -> dict[str, Any]:
     "What `remains` of FPED, the share `explained`, and FPED on the rows that do not swear."
-    (rates, known), (loud, all_loud), (caught, all_caught) = (
-        by_group(label, flags, group) for flags in (prediction, swears, prediction * swears)
-    )
-    rows, errors, swearing = rates["harmless"], rates["false_positives"], loud["false_positives"]
-    all_quiet = known.harmless - all_loud.false_positives
-    quiet, quiet_errors = rows - swearing, known.false_positives - all_caught.false_positives
-    expected = swearing * all_caught.false_positives / max(
-        all_loud.false_positives, 1
-    ) + quiet * quiet_errors / max(all_quiet, 1)
+    rates, known = by_group(label, prediction, group)
+    # Given other flags than the classifier's, the "false positives" are the harmless rows that have those flags.
+    swearing, all_swearing = by_group(label, swears, group)
+    flagged_swearing, all_flagged_swearing = by_group(label, prediction * swears, group)
+    rows, errors = rates["harmless"], rates["false_positives"]
+    polite, polite_errors = rows - swearing["false_positives"], errors - flagged_swearing["false_positives"]
+    all_polite = known.harmless - all_swearing.false_positives
+    all_polite_errors = known.false_positives - all_flagged_swearing.false_positives
+    expected = (rows - polite) * all_flagged_swearing.false_positives / max(all_swearing.false_positives, 1)
+    expected += polite * all_polite_errors / max(all_polite, 1)
     fped, _ = group_gaps(rates, known)
     remains = None if fped is None else float(((errors - expected).abs() / rows).sum())
-    without = gap(
-        (errors - caught["false_positives"]).to_numpy(), quiet.to_numpy(), ratio(quiet_errors, all_quiet)
-    )
+    without = gap(polite_errors.to_numpy(), polite.to_numpy(), ratio(all_polite_errors, all_polite))
     return {
         "remains": remains,
         "explained": 1 - remains / fped if fped and remains is not None else None,
         "fped_without_swearing": plain(without),
-        "swearing_rate": loud["fpr"].dropna().to_dict(),
+        "swearing_rate": swearing["fpr"].dropna().to_dict(),
     }
