@@ -67,7 +67,7 @@ def _in_the_store(options: Options) -> Path:
 
     return Path(options.get("store") or store_folder()) / "report"
 
-# %% ../nbs/cli.ipynb #7a8fdf18
+# %% ../nbs/cli.ipynb #27c9e6bb
 class Command(NamedTuple):
     "`words` are the arguments typed without a flag, and `figures` is what `--json` prints, if there is that flag."
 
@@ -83,9 +83,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "audit": Command("audit", AuditOptions, {"data": "FILE"}, after=_after_audit),
-    "debias": Command(
-        "debias", DebiasOptions, {"data": "FILE"}, lambda done, _: print(f"Wrote {done.model}\n\n{done}")
-    ),
+    "debias": Command("debias", DebiasOptions, {"data": "FILE"}),
     "predict": Command(
         "predict", PredictOptions, {"data": "FILE"}, figures=None, full="shipping.predict:write_predictions"
     ),

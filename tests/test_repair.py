@@ -15,11 +15,12 @@ from tiny_models import TEXTS, make, piped
 from hatedebias import InputError, Method, audit, debias, load
 from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.identity import inserted
-from hatedebias.evaluation.slices import join
+from hatedebias.evaluation.slices import Slice, join
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer
 from hatedebias.repair.case import ScoredPosts
 from hatedebias.repair.options import Recipe
+from hatedebias.repair.state import read_memory
 from hatedebias.repair.training import fine_tune
 
 QUICK = {"device": "cpu", "quiet": True, "generated": 500}
@@ -248,10 +249,23 @@ def test_the_architecture_stays_and_the_pipeline_agrees(architecture, kind, laye
     )
 
 
-@pytest.mark.parametrize("limit", [0.05, 5])
-def test_a_limit_that_looks_like_points_is_questioned(limit, cli):
-    status, _, said = cli("debias", "absent.csv", model="absent", attribute="age", out="out", max_gap=limit)
-    assert status != 0 and ("Five points is 0.05" in said) == (limit == 5)
+@pytest.mark.parametrize("limit, expected", [(0.0001, 1), (5, 0)])
+def test_a_limit_is_a_fraction_and_one_that_looks_like_points_is_questioned(limit, expected, deployed, cli):
+    demo_posts(800, seed=3).assign(coin=np.arange(800) % 2).to_csv("posts.csv", index=False)
+    options = {"attribute": "coin", "slices": "none", "max_gap": limit}
+    status, out, said = cli("debias", "posts.csv", model=deployed, out="out", **options)
+    assert status == expected and ("The coin gap is" in out) == (expected == 1)
+    assert ("Five points is 0.05" in said) == (limit == 5) and f"Wrote {Path('out/model')}" in out
+
+
+def test_a_card_withholds_the_groups_of_an_author_column(deployed):
+    posts = demo_posts(800, seed=3).drop(columns="author")
+    posts["Author"] = np.where(posts.text.str.contains(YOUNG), "zorvath", "quill")
+    result = debias(posts, deployed, "out", attribute="Author", **QUICK | {"generated": 0, "epochs": 1})
+    assert "Author = zorvath" in str(result)
+    assert "Author = withheld" in (result.model / "README.md").read_text()
+    shipped = b"".join(file.read_bytes() for file in result.model.iterdir())
+    assert b"zorvath" not in shipped and b"quill" not in shipped
 
 
 def test_a_lexicon_is_repaired_and_remembered(deployed):
@@ -292,8 +306,11 @@ def test_debias_refuses_what_would_lose_something(deployed):
     refused("Did you mean 'gender'", attribute="gendr")
     refused("--forget", model=shutil.copytree(model, "elsewhere/model"))
     state = Path("june/state.json")
-    state.write_text(json.dumps(json.loads(state.read_text()) | {"format": 99}))
+    written = state.read_bytes()
+    state.write_text(json.dumps(json.loads(written) | {"format": 99}))
     refused("newer hatedebias")
+    refused("state.json, which has changed since", model=deployed, out="june", overwrite=True)
+    state.write_bytes(written)
     assert revision_of(str(model)) == before and not Path("july/model").exists()
     debias(posts, deployed, "june", attribute="age", overwrite=True, **QUICK)
     assert revision_of(str(model)) == before and json.loads(state.read_text())["format"] == 3
@@ -304,6 +321,16 @@ def test_state_of_format_2_carries_on(root):
     result = debias(demo_posts(400, seed=5), f"{stored}/model", "july", attribute="gender", **QUICK)
     assert {s["name"] for s in result.metrics["slices"] if s["role"] == "earlier"} >= {"swearing"}
     assert list(result.metrics["attributes"]) == ["age", "slices of text", "gender"]
+
+
+def test_state_of_format_3_opens_whole(root):
+    stored = root / "tests/stored/debias_format_3"
+    memory = read_memory(stored / "model", ["age", "slices of text"])
+    slices = {one.title: one for one in memory.slices}
+    assert slices["Sikhs"].english and "sikh" in slices["Sikhs"].terms
+    assert slices["Zq people"] == Slice("Zq people", "terms", ("zq",), None, english=False)
+    assert memory.gaps == json.loads((stored / "state.json").read_text())["gaps"]
+    assert len(memory.rows) == 2 * 150 and memory.rows.query("part == 'train'").margin.notna().all()
 
 
 def test_a_second_call_for_the_same_folder_is_refused(deployed, monkeypatch):

@@ -6,7 +6,7 @@
 __all__ = ['USED', 'ScoredPosts', 'number_posts', 'cells_of', 'column_slices', 'find_aims', 'gather', 'Request', 'request',
            'new_rows', 'check_rows', 'Case', 'build_case']
 
-# %% ../../nbs/repair/case.ipynb #167ebb21
+# %% ../../nbs/repair/case.ipynb #baff0cd6
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -14,17 +14,17 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..auditing.harm import ENOUGH, find_harm
+from ..auditing.harm import ENOUGH, SliceFigures, find_harm
 from ..auditing.text_slices import Choice, choose_slices, rebuild
 from ..data import columns
 from ..data.labels import Labelled
 from ..evaluation.slices import Slice, Slices, from_column, from_masks, join
+from .options import DebiasOptions
 from .state import SEVERAL, Memory, assign_parts, sample
 from ..support.messages import InputError
-from ..support.options import as_list
 from ..support.text import text_codes
 
-# %% ../../nbs/repair/case.ipynb #a4e984f9
+# %% ../../nbs/repair/case.ipynb #c8f69513
 @dataclass(frozen=True, eq=False)
 class ScoredPosts:
     "Each post once. `margin` is the incoming model's log-odds over its threshold; `role` has an entry a slice."
@@ -36,8 +36,8 @@ class ScoredPosts:
     role: np.ndarray
 
     def take(self, rows: np.ndarray) -> Self:
-        columns = (column[rows] for column in (self.text, self.label, self.margin))
-        return type(self)(*columns, self.slices.take(rows), self.role)  # type: ignore[call-arg]
+        fields = (column[rows] for column in (self.text, self.label, self.margin))
+        return type(self)(*fields, self.slices.take(rows), self.role)  # type: ignore[call-arg]
 
     @property
     def repaired(self) -> Slices:
@@ -67,45 +67,43 @@ def column_slices(rows: pd.DataFrame, post: np.ndarray, name: str) -> Slices:
     own = (rows["attribute"] == name).to_numpy()
     return from_column(cells_of(rows[own]).set_axis(post[own]).reindex(range(post.max() + 1)), name)
 
-# %% ../../nbs/repair/case.ipynb #5b172a66
-def _is_aim(record: Mapping[str, Any], named: bool, insist: bool) -> bool:
-    thin = record["harmless"] < ENOUGH and record["column"] is None
-    doubtful = (insist or record["status"] == "not enough data") and (thin or (record["gap"] or 0) > 0)
-    return record["harmed"] or (named and doubtful)
+# %% ../../nbs/repair/case.ipynb #14ccf076
+def _is_aim(figures: SliceFigures, named: bool, insist: bool) -> bool:
+    thin = (figures.harmless or 0) < ENOUGH and figures.about.column is None
+    doubtful = (insist or figures.status == "not enough data") and (thin or (figures.gap or 0) > 0)
+    return figures.harmed or (named and doubtful)
 
 
 def find_aims(
     texts: np.ndarray,
     label: np.ndarray,
     flagged: np.ndarray,
-    columns: Slices,
+    by_column: Slices,
     choice: Choice,
     named: Collection[Slice],
     insist: bool = False,
 ) -> dict[Slice, str]:
     "The role of each slice of the new file. `named` has the slices of text that the user asked for one by one."
     found = find_harm(
-        label, flagged, join(len(texts), [columns, choice.build(list(texts))]), list(texts), choice.found
+        label, flagged, join(len(texts), [by_column, choice.build(list(texts))]), list(texts), choice.found
     )
-    settled, roles = {record.about.column for record in found if record.harmed}, {}
-    for record in found:
-        one = record.about
-        if _is_aim(
-            record.record(), one in named if one.column is None else one.column not in settled, insist
-        ):
+    settled, roles = {figures.about.column for figures in found if figures.harmed}, {}
+    for figures in found:
+        one = figures.about
+        if _is_aim(figures, one in named if one.column is None else one.column not in settled, insist):
             roles[one] = "repaired"
-        elif (record.harmless or 0) >= ENOUGH:
+        elif (figures.harmless or 0) >= ENOUGH:
             roles[one] = "watched"
     return roles
 
 
-def gather(texts: Sequence[str], columns: Slices, roles: Mapping[Slice, str]) -> tuple[Slices, np.ndarray]:
+def gather(texts: Sequence[str], by_column: Slices, roles: Mapping[Slice, str]) -> tuple[Slices, np.ndarray]:
     "The slices of `roles` on every post, new or remembered, and their roles."
     in_text = rebuild([one._asdict() for one in roles if one.column is None], texts)
-    slices = join(len(texts), [in_text, columns.pick([one in roles for one in columns.about])])
+    slices = join(len(texts), [in_text, by_column.pick([one in roles for one in by_column.about])])
     return slices, np.array([roles[one] for one in slices.about], object)
 
-# %% ../../nbs/repair/case.ipynb #f5ae32af
+# %% ../../nbs/repair/case.ipynb #7a1ad307
 @dataclass(frozen=True)
 class Request:
     "What to repair. `in_text` is the attribute for slices of the text; `named` has those asked for one by one."
@@ -116,31 +114,28 @@ class Request:
     named: frozenset[Slice]
 
 
-def request(attribute: Any, slices: Any, lexicon: Any, memory: Memory) -> Request:
+def request(options: DebiasOptions, memory: Memory) -> Request:
     earlier = {columns.name_key(name): name for name in memory.gaps}
-    attributes = tuple(earlier.get(columns.name_key(a), str(a)) for a in as_list(attribute or ()))
+    attributes = tuple(earlier.get(columns.name_key(name), name) for name in options.attribute)
     if len(set(map(columns.name_key, attributes))) < len(attributes):
         raise InputError(f"--attribute names a column twice: {', '.join(attributes)}.")
-    wanted = (
-        slices
-        if slices is not None
-        else "swearing"
-        if lexicon is not None
-        else "none"
-        if attributes
-        else None
-    )
-    choice = choose_slices(wanted, "none" if wanted == "none" else lexicon)
+    wanted, lexicon = options.slices, options.lexicon
+    only_lexicon = wanted is None and lexicon is not None
+    if only_lexicon:
+        wanted = ("swearing",)
+    elif wanted is None and attributes:
+        wanted = ("none",)
+    choice = choose_slices(wanted, "none" if wanted == ("none",) else lexicon)
     if not (choice.listed or choice.found or choice.dialect):
         if not attributes:
             raise InputError(
                 "There is nothing to repair for. Name columns with --attribute, or leave out --slices none."
             )
         return Request(attributes, choice, None, frozenset())
-    searched = {"identity", "found", *(["swearing"] if choice.found or "identity" in as_list(wanted) else [])}
-    singly = [] if wanted is None else [name for name in as_list(wanted) if str(name).lower() not in searched]
+    searched = {"identity", "found", *(["swearing"] if choice.found or "identity" in (wanted or ()) else [])}
+    singly = [name for name in wanted or () if name.lower() not in searched]
     named = choose_slices(singly, lexicon if "swearing" in singly else "none").listed
-    words = choice.lexicon if slices is None and lexicon is not None else None
+    words = choice.lexicon if only_lexicon else None
     name = "slices of text" if words is None else f"words {words.digest[:4]}"
     return Request(attributes, choice, name, frozenset(named))
 
@@ -185,13 +180,14 @@ def check_rows(rows: pd.DataFrame, attributes: Sequence[str] = ()) -> None:
                 "abusive ones, and needs 5 of each. Add rows, or check --positive."
             )
 
-# %% ../../nbs/repair/case.ipynb #157daf32
+# %% ../../nbs/repair/case.ipynb #28f5ceec
 USED = {"train": 50_000, "threshold": 10_000, "held out": 50_000}
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    "`rows` has each one's `post` among `posts`. `unseen` stands in for the margins of posts once trained on."
+    """Each of `rows` names its `post` among `posts`, and each post has its `part`. `unseen` is a post's margin or,
+    if an earlier repair trained on it, the remembered one."""
 
     rows: pd.DataFrame
     posts: ScoredPosts

@@ -60,13 +60,13 @@ class AimOptions(Options):
     forget: bool = False
     "Do not protect the model's earlier repairs."
 
-# %% ../../nbs/repair/options.ipynb #716219b0
+# %% ../../nbs/repair/options.ipynb #2e7c8d4b
 @dataclass(frozen=True)
 class DebiasOptions(Recipe, ScoringOptions, GroupOptions, AimOptions, OpenOptions):
     """Repair a classifier, so that the harmless posts that it flagged too often are flagged less.
 
     The aim is that at the same recall, harmless posts in the harmed slices are flagged less, and nobody else pays. The
-    model is written whatever the verdict. The exit status is 0 for a pass or nothing to repair, and 1 for a fail or
+    model is written whatever the outcome. The exit status is 0 for a pass or nothing to repair, and 1 for a fail or
     an inconclusive result.
     """
 
@@ -83,7 +83,7 @@ class DebiasOptions(Recipe, ScoringOptions, GroupOptions, AimOptions, OpenOption
     threshold: float | None = None
     "The score from which the deployed model flags. Without it, 0.5. The new model always flags from 0.5."
     method: str = "auto"
-    "`auto` imitates a teacher that spares the harmed slices. Or name debiasers, such as `anchor+mindiff`."
+    "`auto` imitates a teacher that flags the harmed slices less. Or name debiasers, such as `anchor+mindiff`."
     plugins: Sequence[str] = ()
     "Python files that define your own methods."
     overwrite: bool = False

@@ -149,7 +149,7 @@ def imitate(
     fit(scorer, _ungrouped(texts, 0), [method], schedule, recipe.seed, within(report, 0.2, 1))
     return {"epochs": schedule.epochs, "lr": schedule.lr, "generated": len(texts) - len(posts.text)}
 
-# %% ../../nbs/repair/training.ipynb #a1f5faea
+# %% ../../nbs/repair/training.ipynb #4b4c184b
 WEIGHTS = {"anchor_weight": 0.3, "mindiff_weight": 30, "counterweight": 36, "lexicon": "common"}
 
 
@@ -158,10 +158,9 @@ def choose_methods(
 ) -> tuple[str, Recipe, list[Method]]:
     "The method's name, the recipe, and the debiasers; none for the default repair."
     given = {name for name, value in settings.items() if value is not None}
-    if method == "auto" and (
-        asked := [m for m in ("anchor", "counterweight", "mindiff") if given & settings_of(m)]
-    ):
-        method = "+".join(["anchor", *([m for m in asked if m != "anchor"] or ["mindiff"])])
+    implied = [name for name in ("anchor", "counterweight", "mindiff") if given & settings_of(name)]
+    if method == "auto" and implied:
+        method = "+".join(["anchor", *([name for name in implied if name != "anchor"] or ["mindiff"])])
     defaults = WEIGHTS | ({} if lexicon is None else {"lexicon": lexicon})
     found = resolve("finetune" if method == "auto" else method, settings, Recipe, defaults)
     strategy, *methods = found.methods()
@@ -252,7 +251,7 @@ def as_it_is(scorer: Scorer, unseen: np.ndarray, **training: Any) -> Candidate:
         [w.to("cpu", copy=True) for w in _trainable(scorer)], scorer.offset.item(), unseen, training
     )
 
-# %% ../../nbs/repair/training.ipynb #32a2a9ac
+# %% ../../nbs/repair/training.ipynb #ab5248bd
 def train_candidates(
     scorer: Scorer, train: ScoredPosts, tuning: ScoredPosts, rows: pd.DataFrame, methods: Sequence[Method] | None,
     recipe: Recipe, tolerance: float, report: Progress,
@@ -261,12 +260,12 @@ def train_candidates(
     report(0.05, "fitting the teacher")
     teacher = Teacher(train)
     abuse = abusiveness(tuning.label, teacher(list(tuning.text), tuning.margin)[1])
-    deployed, said = as_it_is(scorer, train.margin), {"deployed": tuning.margin}
+    deployed, on_tuning = as_it_is(scorer, train.margin), {"deployed": tuning.margin}
 
     def finish(name: str, unseen: np.ndarray, keep_threshold: bool = False, **training: Any) -> Candidate:
         if not keep_threshold and scorer.bias is not None:
             scorer.offset += matching_threshold(margins(scorer, tuning.text), tuning.margin, abuse)
-        said[name] = margins(scorer, tuning.text)
+        on_tuning[name] = margins(scorer, tuning.text)
         return as_it_is(scorer, unseen, **training)
 
     fine_tune(scorer, train, recipe, within(report, 0.15, 0.35, "fine-tuning the control"))
@@ -274,10 +273,15 @@ def train_candidates(
     deployed.restore(scorer)
     if methods is None:
         done = imitate(scorer, train, teacher, recipe, repairing)
-        repair = finish("repair", teacher.unseen, own := False, **done)
+        own_threshold = False
+        repair = finish("repair", teacher.unseen, **done)
     else:
         done = debias_with(scorer, rows, tuning, methods, recipe, tolerance, repairing)
-        own = scorer.offset.item() != deployed.offset or any(m.name == "threshold" for m in methods)
-        repair = finish("repair", train.margin, own, **done)
+        own_threshold = scorer.offset.item() != deployed.offset or any(
+            one.name == "threshold" for one in methods
+        )
+        repair = finish("repair", train.margin, own_threshold, **done)
     candidates = {"repair": repair, "fine-tuned": plain, "deployed": deployed}
-    return candidates, "repair" if own else choose(tuning, {name: said[name] for name in candidates})
+    return candidates, "repair" if own_threshold else choose(
+        tuning, {name: on_tuning[name] for name in candidates}
+    )
