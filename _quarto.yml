@@ -164,22 +164,17 @@ website:
           - section: Auditing
             contents:
               - auditing/inputs.ipynb
-              - auditing/outputs.ipynb
               - auditing/classifiers.ipynb
               - auditing/text_slices.ipynb
               - auditing/harm.ipynb
               - auditing/found.ipynb
-              - auditing/privacy.ipynb
               - auditing/probes.ipynb
               - auditing/gate.ipynb
               - auditing/measures.ipynb
               - auditing/summary.ipynb
-              - auditing/next_step.ipynb
               - auditing/page.ipynb
-              - auditing/details.ipynb
               - auditing/audit.ipynb
               - auditing/options.ipynb
-              - auditing/arguments.ipynb
               - auditing/check_data.ipynb
           - section: Shipping
             contents:

@@ -128,8 +128,9 @@ def _rates(seen: tuple[Counts, Counts], weighed: tuple[Counts, Counts]) -> dict[
     figures["recall_low"], figures["recall_high"] = wilson(recall * weighed[0].abusive, weighed[0].abusive)
     return figures
 
-# %% ../../nbs/auditing/harm.ipynb #dc90c8d4
-ENOUGH, RULED_OUT = 30, 0.1
+# %% ../../nbs/auditing/harm.ipynb #7412315c
+ENOUGH = 30  # harmless posts; an interval on fewer is some 30 points wide
+RULED_OUT = 0.1
 
 
 def _figures(

@@ -6,12 +6,11 @@
 __all__ = ['NOTABLE', 'DEFAULT', 'KINDS', 'Choice', 'choose_slices', 'rebuild', 'masker', 'masked']
 
 # %% ../../nbs/auditing/text_slices.ipynb #dff014c1
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from ..data.identity import IDENTITIES
 from ..data.language import dialect_masks, other_languages
@@ -21,7 +20,7 @@ from ..support.messages import InputError, unknown
 from ..support.options import as_list
 from ..support.text import normalise
 
-# %% ../../nbs/auditing/text_slices.ipynb #0fcccaf0
+# %% ../../nbs/auditing/text_slices.ipynb #288e0125
 NOTABLE = 0.05  # a smaller share of posts may be the language identifier's own errors
 
 
@@ -44,7 +43,8 @@ class Choice:
     def skipped(self, texts: Sequence[str]) -> tuple[float, str]:
         "The share of `texts` that the English lists skip, and a sentence that says so if it is `NOTABLE`."
         shares = other_languages(texts) if self.dialect or any(one.english for one in self.listed) else {}
-        if (share := sum(shares.values())) < NOTABLE:
+        share = sum(shares.values())
+        if share < NOTABLE:
             return share, ""
         which = "The posts" if share > 1 - NOTABLE else f"About {share:.0%} of the posts"
         return share, (
@@ -52,8 +52,8 @@ class Choice:
             "words and dialects were not applied to them. Give your own with --slices FILE and --lexicon FILE."
         )
 
-# %% ../../nbs/auditing/text_slices.ipynb #d77befad
-def _swear_words(lexicon: Any) -> tuple[Lexicon | None, tuple[str, ...]]:
+# %% ../../nbs/auditing/text_slices.ipynb #2ca247a0
+def _swear_words(lexicon: str | Path | None) -> tuple[Lexicon | None, tuple[str, ...]]:
     if lexicon is not None:
         return None if lexicon == "none" else load_lexicon(lexicon), ()
     try:
@@ -80,14 +80,16 @@ def _identities(name: str) -> list[Slice]:
         for g in chosen or [g for g in groups if key in g.terms]
     ]
 
-# %% ../../nbs/auditing/text_slices.ipynb #407fe7c8
-DEFAULT, KINDS = ("identity", "swearing", "found"), ("identity", "swearing", "dialect", "found", "none")
+# %% ../../nbs/auditing/text_slices.ipynb #94997c52
+DEFAULT = ("identity", "swearing", "found")
+KINDS = ("identity", "swearing", "dialect", "found", "none")
 
 
 def _listed(name: str) -> list[Slice]:
     if found := _identities(name):
         return found
-    if (path := Path(name).expanduser()).is_file():
+    path = Path(name).expanduser()
+    if path.is_file():
         return [Slice(word, "terms", tuple(terms)) for word, terms in load_terms(path).terms.items()]
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"--slices names the file {name}, and there is none.")
@@ -95,7 +97,7 @@ def _listed(name: str) -> list[Slice]:
     raise unknown("slice", name, [*KINDS, *categories, *IDENTITIES])
 
 
-def choose_slices(slices: Any = None, lexicon: Any = None) -> Choice:
+def choose_slices(slices: str | Sequence[str] | None = None, lexicon: str | Path | None = None) -> Choice:
     "What `slices` asks for. `None` is the default: identity, swearing and found."
     names = [str(name) for name in (DEFAULT if slices is None else as_list(slices))]
     kinds = {name.lower() for name in names} & set(KINDS[1:])
@@ -113,10 +115,9 @@ def choose_slices(slices: Any = None, lexicon: Any = None) -> Choice:
     files = tuple(Path(name).expanduser() for name in others if not _identities(name))
     return Choice(tuple(dict.fromkeys(listed)), "dialect" in kinds, "found" in kinds, words, files, warnings)
 
-# %% ../../nbs/auditing/text_slices.ipynb #19226edf
-def rebuild(records: Iterable[Mapping[str, Any]], texts: Sequence[str]) -> Slices:
-    "The slices of `records` on `texts`, in the same order. A column's group has no rows."
-    about = [Slice.of(record) for record in records]
+# %% ../../nbs/auditing/text_slices.ipynb #295bc84a
+def rebuild(about: Sequence[Slice], texts: Sequence[str]) -> Slices:
+    "The slices `about` on `texts`, in the same order. A column's group has no rows."
     slices = from_terms(texts, about)
     if all(one.kind != "dialect" for one in about):
         return slices
@@ -148,15 +149,11 @@ def masker(lexicon: Lexicon | None = None) -> Callable[[str], str]:
 
     return mask
 
-# %% ../../nbs/auditing/text_slices.ipynb #328129f6
-def masked(records: Iterable[Mapping[str, Any]], mask: Callable[[str], str]) -> list[dict[str, Any]]:
-    "Slices' records as a report shows them. The identity list holds no slur, and a column's groups are the user's."
-
-    def shown(record: Mapping[str, Any]) -> dict[str, Any]:
-        if record["kind"] == "swearing":
-            return {"terms": [Lexicon.censor(term) for term in record["terms"]]}
-        if record["kind"] in ("found", "terms"):
-            return {"name": mask(record["name"]), "terms": [mask(term) for term in record["terms"]]}
-        return {}
-
-    return [dict(record) | shown(record) for record in records]
+# %% ../../nbs/auditing/text_slices.ipynb #3b4d667b
+def masked(one: Slice, mask: Callable[[str], str]) -> Slice:
+    "A slice as a report shows it. The identity list holds no slur, and a column's groups are the user's."
+    if one.kind == "swearing":
+        return one._replace(terms=tuple(map(Lexicon.censor, one.terms)))
+    if one.kind in ("found", "terms"):
+        return one._replace(name=mask(one.name), terms=tuple(map(mask, one.terms)))
+    return one

@@ -51,10 +51,14 @@ def write(path: Path, content: Any) -> None:
         text = content if isinstance(content, str) else json.dumps(content, indent=1, allow_nan=False) + "\n"
         path.write_text(text, encoding="utf-8")
 
-# %% ../../nbs/support/result.ipynb #f88bc3f4
+# %% ../../nbs/support/result.ipynb #77a0f01a
+def _listed(value: Any) -> Any:
+    return value.to_dict("records") if hasattr(value, "columns") else value.tolist()
+
+
 def as_json(figures: object) -> Any:
-    "Dataclasses, tuples, paths and NumPy's numbers as the lists and dictionaries of strict JSON."
-    return json.loads(to_json(figures, inf_nan_mode="null", fallback=lambda value: value.tolist()))
+    "Dataclasses, tuples, paths, DataFrames and NumPy's numbers as the lists and dictionaries of strict JSON."
+    return json.loads(to_json(figures, inf_nan_mode="null", fallback=_listed))
 
 # %% ../../nbs/support/result.ipynb #5de99913
 class Result:
