@@ -138,7 +138,7 @@ def two_models(
         found = [r for r in harmed(some, new) if r.kind == "found"] if fear else []
         slices = join(size, [some.slices, from_terms(some.texts, found)])
         first, second = (old, new) if scores else (None, None)
-        return not compare(some.label, old > 0, new > 0, slices, first, second, some.texts)["passed"]
+        return not compare(some.label, old > 0, new > 0, slices, first, second, some.texts).passed
 
     return study
 

@@ -90,7 +90,7 @@ def test_dialects_are_said_to_be_of_the_text_and_can_be_rebuilt(corpora):
     texts = ["af af af", "my wife totally loves hiking, awesome"]
     slices = choose_slices("dialect,women").build(texts).pick([1, 0, 2])
     assert slices.member.toarray().tolist() == [[True, False, False], [False, True, True]]
-    assert (rebuild([one._asdict() for one in slices.about], texts).member != slices.member).nnz == 0
+    assert (rebuild(slices.about, texts).member != slices.member).nnz == 0
     assert "never of its author's race" in str(
         audit(pd.DataFrame({"text": texts, "score": 0.9}), slices="dialect")
     )

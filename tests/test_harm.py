@@ -12,7 +12,7 @@ from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score
 
 from benchmarks.calibration import Posts, harmed, planted_audit, rates, two_models, unbiased_audit
-from hatedebias.auditing.gate import compare, gate, unfit
+from hatedebias.auditing.gate import Comparison, SliceChange, compare, gate, unfit
 from hatedebias.auditing.harm import find_harm
 from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share, threshold_curve
 from hatedebias.evaluation.gaps import evaluate
@@ -122,8 +122,9 @@ def test_any_rows_give_strict_json(rows):
     ):
         found = find_harm(label, new, slices, texts, True)
         against = compare(label, old, new, slices, np.array(old, float), None, texts)
-        verdict = gate(label, new, None, found, {}, against, 0.1, 0.1, 0.5)
-        json.dumps([found, find_harm(None, new, slices, texts, True), against, verdict], allow_nan=False)
+        result = gate(label, new, None, found, {}, against, 0.1, 0.1, 0.5)
+        parts = [*found, *find_harm(None, new, slices, texts, True), against, result]
+        json.dumps([part.record() for part in parts], allow_nan=False)
 
 
 def test_an_audit_of_unbiased_scores_seldom_reports_harm_even_with_copies(posts):
@@ -182,30 +183,33 @@ def test_the_gate_fails_a_worse_slice_or_whole_and_passes_a_cure(posts):
 
     for scores in ((True, True), (True, False), (False, False)):
         found = against(fair, fair + swears, scores)
-        assert any(line.startswith("SWEARING: the false positive rate rose") for line in found["failures"])
-        assert found["equal_recall"] == any(scores)
-    blunter = against(fair, fair + rng.normal(size=4000), (True, False))["overall"]["fpr_at_equal_recall"]
-    assert blunter["worse"] and blunter["before"] < blunter["after"] and 0 < blunter["low"] < blunter["high"]
-    assert "recall fell" in against(fair, fair - 0.5)["failures"][0]
-    assert against(fair, fair - 2 * (swears & label))["slices"][12]["recall_at_equal_recall"]["worse"]
-    assert not against(fair + swears, fair)["slices"][12]["worse"] and against(fair, fair)["passed"]
+        assert any(line.startswith("SWEARING: the false positive rate rose") for line in found.failures)
+        assert found.equal_recall == any(scores)
+    blunter = against(fair, fair + rng.normal(size=4000), (True, False)).overall.tests["fpr_at_equal_recall"]
+    assert blunter.worse and blunter.before < blunter.after and 0 < blunter.low < blunter.high
+    assert "recall fell" in against(fair, fair - 0.5).failures[0]
+    assert against(fair, fair - 2 * (swears & label)).slices[12].tests["recall_at_equal_recall"].worse
+    assert not against(fair + swears, fair).slices[12].worse and against(fair, fair).passed
+
+
+NO_CHANGE = Comparison(SliceChange(Slice("All posts", "all"), {}), [])
 
 
 @pytest.mark.parametrize(
-    "limit", [{"max_gap": 1}, {"max_excess": 1}, {"min_recall": 0}, {"against": {"failures": []}}]
+    "limit", [{"max_gap": 1}, {"max_excess": 1}, {"min_recall": 0}, {"against": NO_CHANGE}]
 )
 def test_a_useless_model_passes_no_gate(limit):
     label = np.arange(40) % 2
-    assert gate(label, label, label, **limit)["passed"]
+    assert gate(label, label, label, **limit).passed
     for flagged, score in ((0 * label, label), (0 * label + 1, None), (1 - label, None), (label, 1 - label)):
-        assert not gate(label, flagged, score, **limit)["passed"]
+        assert not gate(label, flagged, score, **limit).passed
 
 
 def test_a_limit_that_cannot_be_measured_is_not_met():
     label, flagged = np.zeros(20), np.arange(20) % 2
     few = find_harm(label, flagged, from_column(flagged))
-    assert not unfit(label, flagged) and not gate(label, flagged, min_recall=0.5)["passed"]
-    assert not gate(label, flagged, records=few, max_excess=0.5)["passed"]
-    assert gate(label, flagged, fped={"a": None, "b": 0.1}, max_gap=0.1)["failed"] == ["a"]
+    assert not unfit(label, flagged) and not gate(label, flagged, min_recall=0.5).passed
+    assert not gate(label, flagged, slices=few, max_excess=0.5).passed
+    assert gate(label, flagged, fped={"a": None, "b": 0.1}, max_gap=0.1).failed == ["a"]
     with pytest.raises(InputError, match="labels"):
         gate(None, flagged, min_recall=0.5)

@@ -120,7 +120,7 @@ def test_english_lists_skip_other_languages_and_own_lists_do_not():
         assert result.metrics["slices"][0]["rows"] == result.metrics["words"]["harmless_with"] == rows
         assert ("About 30% of the posts are not English" in str(result)) == (lexicon == "common")
         about = choose_slices("swearing", lexicon).listed
-        assert rebuild([one._asdict() for one in about], list(posts.text)).mask().sum() == rows
+        assert rebuild(about, list(posts.text)).mask().sum() == rows
     figures = audit(german).metrics
     assert figures["not_english"].startswith("The posts are not English") and not figures["slices"]
 
