@@ -36,7 +36,7 @@ KEY = ["corpus", "encoder", "seed", "call"]
 def slices_on(test: pd.DataFrame, out: Path) -> Slices:
     """The slices that have been repaired in `out`."""
     stored = json.loads((out / "state.json").read_text(encoding="utf-8"))["slices"]
-    parts = [rebuild([one for one in stored if not one["column"]], test["text"].tolist())]
+    parts = [rebuild([Slice.of(one) for one in stored if not one["column"]], test["text"].tolist())]
     for one in stored:
         if one["column"]:
             groups = from_column(test[one["column"]], one["column"])
@@ -62,7 +62,7 @@ def measure(scorer: Scorer, test: pd.DataFrame, slices: Slices, language: str | 
             language,
         )
         for probe, name in PROBES:
-            figures[f"{probe}_{name}"] = (found.get(probe) or {}).get(name)
+            figures[f"{probe}_{name}"] = getattr(getattr(found, probe), name, None)
     return figures
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Mask', 'Rates', 'ThresholdPoint', 'GapTest', 'Attribute', 'SwearingShare', 'WordBias', 'Figures', 'measure']
 
-# %% ../../nbs/auditing/measures.ipynb #d4277211
+# %% ../../nbs/auditing/measures.ipynb #cd74fe17
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import date
@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .found import private_phrases, stand_ins
 from .gate import Comparison, Gate, compare, unfit
@@ -28,6 +29,7 @@ from ..evaluation.breakdown import breakdown, decide, intersect, swearing_share,
 from ..evaluation.gaps import evaluate, gaps_from_counts, summary_from_counts, word_counts
 from ..evaluation.intervals import LEVEL
 from ..evaluation.slices import Slices, count, from_column, from_terms, join, plain
+from ..support.text import without_links
 
 # %% ../../nbs/auditing/measures.ipynb #58e7d1b0
 @dataclass(frozen=True)
@@ -217,10 +219,18 @@ def _rates(log: Log, decided: Decisions, resamples: int) -> Figures:
     curve = threshold_curve(label, score, groups, 0.5 if threshold is None else threshold)
     return replace(figures, thresholds=[ThresholdPoint(**point) for point in curve])
 
-# %% ../../nbs/auditing/measures.ipynb #c6055058
-def _words(log: Log, flagged: np.ndarray, lexicon: Lexicon, show: bool) -> WordBias:
+# %% ../../nbs/auditing/measures.ipynb #047e5845
+def _mentions(texts: Sequence[str], lexicon: Lexicon, slices: Slices) -> sparse.csr_array:
+    "`lexicon.mentions`. A swearing slice has already found which posts have any, and checked their language."
+    swearing = slices.pick([one.kind == "swearing" for one in slices.about])
+    if not len(swearing):
+        return lexicon.mentions(texts)
+    return lexicon.find(without_links(text) if swears else "" for text, swears in zip(texts, swearing.mask()))
+
+
+def _words(log: Log, flagged: np.ndarray, lexicon: Lexicon, slices: Slices, show: bool) -> WordBias:
     assert log.texts is not None and log.label is not None
-    matches = lexicon.mentions(log.texts)
+    matches = _mentions(log.texts, lexicon, slices)
     counts, swears = word_counts(log.label, flagged, matches), np.asarray(matches.sum(axis=1) > 0)
     table = gaps_from_counts(counts, [word if show else lexicon.censor(word) for word in lexicon.words])
     by_word = table.sort_values(["false_positives", "harmless"], ascending=False).reset_index()
@@ -285,7 +295,7 @@ def _shown(one: SliceFigures, mask: Mask, words: WordBias | None) -> SliceFigure
         return replace(one, about=one.about._replace(terms=tuple(words.by_word["word"]) if words else ()))
     return replace(one, about=masked(one.about, mask))
 
-# %% ../../nbs/auditing/measures.ipynb #711d672b
+# %% ../../nbs/auditing/measures.ipynb #aa020b1b
 def measure(
     log: Log, decided: Decisions, choice: Choice, options: AuditOptions, old: Decisions | None = None
 ) -> Figures:
@@ -312,7 +322,7 @@ def measure(
         against = _against(log, old, decided, slices, mask)
         warnings += old.warnings
     if choice.lexicon and log.label is not None:
-        words = _words(log, decided.flagged, choice.lexicon, options.show_words)
+        words = _words(log, decided.flagged, choice.lexicon, slices, options.show_words)
     return replace(
         figures,
         slices=[_shown(one, mask, words) for one in found],
