@@ -22,7 +22,7 @@ from benchmarks.deployed import RECALL, deploy
 from hatedebias import debias
 from hatedebias.auditing.probes import run_probes
 from hatedebias.auditing.text_slices import rebuild
-from hatedebias.evaluation.slices import Slices, count, from_column, from_masks, join
+from hatedebias.evaluation.slices import Slice, Slices, count, from_column, from_masks, join
 from hatedebias.models.scorer import Scorer, load_scorer
 from hatedebias.repair.training import margins, train_candidates
 

@@ -52,14 +52,12 @@ def _faults(faults: Any, options: Options) -> None:
     lines = [f"{kind:16} {where:17} {finding}" for kind, where, finding in faults.to_numpy()]
     print("\n".join(lines) or "No fault found.")
 
-# %% ../nbs/cli.ipynb #910e3a4b
+# %% ../nbs/cli.ipynb #986b3a59
 def _after_audit(result: Any, options: Options) -> Iterator[str]:
-    from hatedebias.auditing.summary import outcome
-
     if "out" in options and not options.get("quiet"):
         yield f"The full report is {Path(options['out'], 'audit.html')}"
     if options["json"] and not result.passed:
-        yield outcome(result.metrics)
+        yield str(result.figures.gate)
 
 # %% ../nbs/cli.ipynb #52500222
 def _in_the_store(options: Options) -> Path:
