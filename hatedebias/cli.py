@@ -37,7 +37,7 @@ from .support.files import writing
 from .support.messages import InputError, RunError, Stopped, interruptible, unknown
 from .support.options import OpenOptions, Option, alternatives, declared, helps
 
-# %% ../nbs/cli.ipynb #87e4c036
+# %% ../nbs/cli.ipynb #a25434b6
 Options = dict[str, Any]
 
 
@@ -46,11 +46,6 @@ def _trained(result: Any, options: Options) -> None:
 
     print(f"{result}\n")
     sign_off(result, [getattr(result, "folder", None), options.get("out")])
-
-
-def _faults(faults: Any, options: Options) -> None:
-    lines = [f"{kind:16} {where:17} {finding}" for kind, where, finding in faults.to_numpy()]
-    print("\n".join(lines) or "No fault found.")
 
 # %% ../nbs/cli.ipynb #986b3a59
 def _after_audit(result: Any, options: Options) -> Iterator[str]:
@@ -65,7 +60,7 @@ def _in_the_store(options: Options) -> Path:
 
     return Path(options.get("store") or store_folder()) / "report"
 
-# %% ../nbs/cli.ipynb #27c9e6bb
+# %% ../nbs/cli.ipynb #cbad620b
 class Command(NamedTuple):
     "`words` are the arguments typed without a flag, and `figures` is what `--json` prints, if there is that flag."
 
@@ -97,9 +92,7 @@ COMMANDS = {
     "search": Command("search", SearchOptions),
     "report": Command("report", ReportOptions, figures=None, default_out=_in_the_store),
     "idxcb": Command("run_idxcb", IdxcbOptions, show=_trained),
-    "check-data": Command(
-        "check_data", CheckDataOptions, show=_faults, figures=lambda faults: faults.to_dict("records")
-    ),
+    "check-data": Command("check_data", CheckDataOptions, figures=lambda faults: faults.to_dict("records")),
 }
 
 # %% ../nbs/cli.ipynb #29866b07

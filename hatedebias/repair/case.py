@@ -67,7 +67,7 @@ def column_slices(rows: pd.DataFrame, post: np.ndarray, name: str) -> Slices:
     own = (rows["attribute"] == name).to_numpy()
     return from_column(cells_of(rows[own]).set_axis(post[own]).reindex(range(post.max() + 1)), name)
 
-# %% ../../nbs/repair/case.ipynb #14ccf076
+# %% ../../nbs/repair/case.ipynb #24cc57da
 def _is_aim(figures: SliceFigures, named: bool, insist: bool) -> bool:
     thin = (figures.harmless or 0) < ENOUGH and figures.about.column is None
     doubtful = (insist or figures.status == "not enough data") and (thin or (figures.gap or 0) > 0)
@@ -99,7 +99,7 @@ def find_aims(
 
 def gather(texts: Sequence[str], by_column: Slices, roles: Mapping[Slice, str]) -> tuple[Slices, np.ndarray]:
     "The slices of `roles` on every post, new or remembered, and their roles."
-    in_text = rebuild([one._asdict() for one in roles if one.column is None], texts)
+    in_text = rebuild([one for one in roles if one.column is None], texts)
     slices = join(len(texts), [in_text, by_column.pick([one in roles for one in by_column.about])])
     return slices, np.array([roles[one] for one in slices.about], object)
 

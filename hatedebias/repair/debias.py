@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CARD_ORIGIN', 'CARD_LIMITS', 'PRIVATE_FILES', 'FILES', 'Plan', 'Trial', 'debias']
 
-# %% ../../nbs/repair/debias.ipynb #b87de820
+# %% ../../nbs/repair/debias.ipynb #a65a0d1f
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ..auditing.privacy import private_phrases, stand_ins
+from ..auditing.found import private_phrases, stand_ins
 from ..auditing.text_slices import masked, masker
 from ..data.columns import name_key, printable
 from ..data.labels import read_labelled
@@ -219,7 +219,7 @@ def _training(plan: Plan, case: Case, trial: Trial, train_layers: int | None) ->
         **trial.candidates.get("repair", shipped).training,
     )
 
-# %% ../../nbs/repair/debias.ipynb #fbefa338
+# %% ../../nbs/repair/debias.ipynb #a8362805
 def _private(case: Case, author: str | None) -> tuple[list[Slice], list[Slice]]:
     "The slices that no output may name, and those that the card may not."
     about, posts = case.posts.slices.about, case.rows.drop_duplicates("post")
@@ -235,9 +235,8 @@ def _shown(about: Sequence[Slice], private: Sequence[Slice], asked: Request, sho
     shown = [one._replace(name=names[one], terms=()) if one in names else one for one in about]
     if show_words:
         return shown
-    return [
-        Slice.of(record) for record in masked([one._asdict() for one in shown], masker(asked.choice.lexicon))
-    ]
+    mask = masker(asked.choice.lexicon)
+    return [masked(one, mask) for one in shown]
 
 # %% ../../nbs/repair/debias.ipynb #bdafe67e
 CARD_ORIGIN = """

@@ -99,7 +99,7 @@ def _memberships(aims: Slices) -> Iterator[np.ndarray]:
             known, inside = aims.known[one.column], aims.mask(i)
             yield np.where(known, inside, inside[known].mean())
 
-# %% ../../nbs/repair/teacher.ipynb #a56a2005
+# %% ../../nbs/repair/teacher.ipynb #25169f6c
 class Teacher:
     "Fitted to `posts`. `unseen` holds its log-odds on them, each judged as if it had been left out."
 
@@ -107,7 +107,7 @@ class Teacher:
         sizes = total(posts.label == 0, posts.slices) * (posts.role != "watched")
         aims = [i for i in np.argsort(-sizes, kind="stable")[:30] if sizes[i] >= ENOUGH // 2]
         aims.sort(key=lambda i: posts.slices.about[i].column is None)
-        self.in_text = [one._asdict() for one in posts.slices.pick(aims).about if one.column is None]
+        self.in_text = [one for one in posts.slices.pick(aims).about if one.column is None]
         self.words = WordModels(posts.text, posts.label, _memberships(posts.slices.pick(aims)), _folds(posts))
         opinions, exposure = self._read(list(posts.text), posts.margin, self.words.out_of_fold)
         self.blend = LogisticRegression(max_iter=1000).fit(opinions, posts.label)
