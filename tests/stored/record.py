@@ -83,6 +83,7 @@ def interface(checkout):
     rows = re.findall(r"(?m)^\| \[?`(.+?)`.*? \| (\w+) \|(.*)", saved_page(checkout, "reference"))
     return {
         "signatures": {name: signature(f) for name, f in routines.items() if inspect.isfunction(f)},
+        "arguments": {name: listed for name, listed in documented.items() if name.islower()},
         "members": members,
         "flags": {name: [flag for flag in listed if flag.startswith("--")] for name, listed in commands.items()},
         "methods": {name: re.findall(r"`(\w+)=", rest) for name, kind, rest in rows if kind != "alias"},
