@@ -31,9 +31,12 @@ DRIFT = 0.02
 TOY = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3}
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def released_files(tmp_path):
     shutil.copytree(RELEASE, tmp_path, dirs_exist_ok=True)
+
+
+with_released_files = pytest.mark.usefixtures("released_files")
 
 
 def differences(now, then, drift, where="", values=True):
@@ -143,6 +146,7 @@ def test_methods_and_their_settings_stay():
 
 
 @pytest.mark.parametrize("name, method", [("run", "clf+cl"), ("plugin", "er+parity")])
+@with_released_files
 def test_a_stored_run_opens_and_the_same_command_repeats_it(cli, name, method):
     old = stored(method)
     assert_kept(old.metrics, COMMANDS[name]["printed"])
@@ -160,11 +164,13 @@ def test_a_stored_run_opens_and_the_same_command_repeats_it(cli, name, method):
     np.testing.assert_allclose(new.scores, old.scores, rtol=0, atol=DRIFT)
 
 
+@with_released_files
 def test_the_released_plugin_passes_its_check():
     table = hatedebias.check_method("parity", "a", plugins="parity.py")
     assert isinstance(table, pd.DataFrame) and table.loc["parity", "reaches"] == "encoder, head"
 
 
+@with_released_files
 def test_a_study_repeats(cli):
     "A word here may have one harmless row, so one flipped decision can move a sum over words by 1, or a test."
     now, then = again(cli, "idxcb"), COMMANDS["idxcb"]["printed"]
@@ -178,6 +184,7 @@ def test_a_study_repeats(cli):
         assert set(pd.read_csv(file)) <= set(pd.read_csv(f"study/tables/{file.name}")), file.name
 
 
+@with_released_files
 def test_the_report_of_a_stored_store_keeps_its_figures(cli):
     again(cli, "report")
     assert Path("report/report.md").is_file()
@@ -189,6 +196,7 @@ def test_the_report_of_a_stored_store_keeps_its_figures(cli):
             pd.testing.assert_frame_equal(now[list(figures)], figures, check_dtype=False, obj=file.name)
 
 
+@with_released_files
 def test_a_sweep_carries_on_and_the_report_counts_each_run_once():
     old = stored("er", "ag")
     swept = hatedebias.sweep("er", "ag,ga", data="demo", workers=0, quiet=True, **TOY)
@@ -198,6 +206,7 @@ def test_a_sweep_carries_on_and_the_report_counts_each_run_once():
 
 
 @pytest.mark.parametrize("method", ["clf+cl", "er+parity"])
+@with_released_files
 def test_stored_weights_export_as_they_are(method):
     run, texts = stored(method), pd.read_csv("posts.csv")["text"]
     Path("posts.csv").unlink()  # so nothing can be trained again
@@ -205,6 +214,7 @@ def test_stored_weights_export_as_they_are(method):
     np.testing.assert_allclose(scores_of(folder, texts[run.rows["id"]]), run.scores[-1], rtol=0, atol=1e-4)
 
 
+@with_released_files
 def test_dropped_weights_are_trained_again_for_export(cli):
     run = stored("er", "ac")
     assert cli("export", run.folder.name, "shipped")[0] == 0
@@ -213,6 +223,7 @@ def test_dropped_weights_are_trained_again_for_export(cli):
 
 
 @pytest.mark.parametrize("name, file", [("predict", "stock.csv"), ("predict_own_head", "own_head.csv")])
+@with_released_files
 def test_an_exported_model_gives_the_same_scores(cli, name, file):
     again(cli, name)
     now, then = pd.read_csv(file), pd.read_csv(RELEASE / file)
@@ -221,16 +232,19 @@ def test_an_exported_model_gives_the_same_scores(cli, name, file):
 
 
 @pytest.mark.parametrize("name", ["audit_model", "audit_scores", "audit_decisions"])
+@with_released_files
 def test_an_audit_gives_the_same_figures(cli, name):
     assert_kept(again(cli, name), COMMANDS[name]["printed"], 1e-4 if name == "audit_model" else 0)
 
 
+@with_released_files
 def test_check_data_finds_the_same_faults(cli):
     now, then = again(cli, "check_data"), COMMANDS["check_data"]["printed"]
     assert {(f["kind"], f["where"]) for f in then} <= {(f["kind"], f["where"]) for f in now if f["finding"]}
 
 
 @pytest.mark.parametrize("name", ["debias", "debias_named"])
+@with_released_files
 def test_debias_keeps_its_keys_and_its_held_out_rows(cli, name):
     "What ships may differ: the release chose no control, and let the recall slip."
     now, then = again(cli, name), COMMANDS[name]["printed"]
@@ -241,6 +255,7 @@ def test_debias_keeps_its_keys_and_its_held_out_rows(cli, name):
         assert_kept(now["training"], {key: then["training"][key] for key in recipe})
 
 
+@with_released_files
 def test_debias_carries_on_from_a_stored_state():
     settings = {"attribute": "gender", "epochs": 1, "device": "cpu", "quiet": True}
     result = hatedebias.debias("posts.csv", "debiased/model", "next", **settings)
