@@ -67,7 +67,7 @@ def column_slices(rows: pd.DataFrame, post: np.ndarray, name: str) -> Slices:
     own = (rows["attribute"] == name).to_numpy()
     return from_column(cells_of(rows[own]).set_axis(post[own]).reindex(range(post.max() + 1)), name)
 
-# %% ../../nbs/repair/case.ipynb #24cc57da
+# %% ../../nbs/repair/case.ipynb #91821c27
 def _is_aim(figures: SliceFigures, named: bool, insist: bool) -> bool:
     thin = (figures.harmless or 0) < ENOUGH and figures.about.column is None
     doubtful = (insist or figures.status == "not enough data") and (thin or (figures.gap or 0) > 0)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CARD_ORIGIN', 'CARD_LIMITS', 'PRIVATE_FILES', 'FILES', 'Plan', 'Trial', 'debias']
 
-# %% ../../nbs/repair/debias.ipynb #a65a0d1f
+# %% ../../nbs/repair/debias.ipynb #b55757a2
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -219,7 +219,7 @@ def _training(plan: Plan, case: Case, trial: Trial, train_layers: int | None) ->
         **trial.candidates.get("repair", shipped).training,
     )
 
-# %% ../../nbs/repair/debias.ipynb #a8362805
+# %% ../../nbs/repair/debias.ipynb #31985bcb
 def _private(case: Case, author: str | None) -> tuple[list[Slice], list[Slice]]:
     "The slices that no output may name, and those that the card may not."
     about, posts = case.posts.slices.about, case.rows.drop_duplicates("post")

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECK', 'MODEL_ORIGIN', 'INT8_LIMITS', 'EXPORTED', 'Check', 'compare_scores', 'Exported', 'write_export', 'export']
 
-# %% ../../nbs/shipping/export.ipynb #db8d7122
+# %% ../../nbs/shipping/export.ipynb #88d64d1e
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..auditing.audit import audit
-from ..data.columns import column, printable
+from ..auditing.audit import Audit, audit
+from ..data.columns import column
 from ..data.labels import read_labelled
 from ..data.options import TableOptions
 from ..data.tables import source_name
@@ -71,12 +71,14 @@ class Check:
     passed: bool | None = None
     reasons: tuple[str, ...] = ()
 
-# %% ../../nbs/shipping/export.ipynb #ee6034b2
-def _reasons_to_ship(figures: dict[str, Any]) -> list[str]:
+# %% ../../nbs/shipping/export.ipynb #6952d542
+def _reasons_to_ship(result: Audit) -> tuple[str, ...]:
     "The gate's reasons. They go into the export, so they quote no phrase from a post."
-    phrases = {printable(one["name"]) for one in figures["slices"] if one["kind"] == "found"}
-    reasons = [reason.rpartition(": ") for reason in figures["check"]["reasons"]]
-    return [("A withheld phrase" if name in phrases else name) + colon + why for name, colon, why in reasons]
+    reasons: list[str] = result.metrics["check"]["reasons"]
+    for one in result.figures.slices:
+        if one.about.kind == "found" and not one.about.withheld:
+            reasons = [reason.replace(one.about.title, "A withheld phrase") for reason in reasons]
+    return tuple(reasons)
 
 
 def compare_scores(posts: pd.DataFrame, source: np.ndarray, export: np.ndarray) -> Check:
@@ -87,7 +89,7 @@ def compare_scores(posts: pd.DataFrame, source: np.ndarray, export: np.ndarray) 
         return check
     table = posts.assign(score=export.astype(float), source=source.astype(float))
     result = audit(table, text="text", score="score", against="source", threshold=0.5, quiet=True)
-    return replace(check, passed=result.passed, reasons=tuple(_reasons_to_ship(result.metrics)))
+    return replace(check, passed=result.passed, reasons=_reasons_to_ship(result))
 
 # %% ../../nbs/shipping/export.ipynb #da6f1fc2
 def _read_posts(options: ExportOptions) -> tuple[pd.DataFrame, dict[str, int]]:
