@@ -108,7 +108,6 @@ website:
               - data/catalog.ipynb
               - data/lexicon.ipynb
               - data/identity.ipynb
-              - data/language.ipynb
               - data/sessions.ipynb
           - section: Evaluation
             contents:

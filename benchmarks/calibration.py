@@ -17,8 +17,7 @@ from scipy.special import ndtri
 
 from hatedebias.auditing.gate import compare
 from hatedebias.auditing.harm import find_harm
-from hatedebias.data.identity import IDENTITIES
-from hatedebias.data.language import dialect_masks
+from hatedebias.data.identity import IDENTITIES, dialect_masks
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.data.sessions import load_sessions
 from hatedebias.evaluation.slices import Slice, Slices, from_column, from_masks, from_terms, join

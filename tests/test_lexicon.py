@@ -9,8 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hatedebias import InputError
-from hatedebias.data.identity import IDENTITIES, LANGUAGES, load_hatecheck, load_templates, swap_identities
-from hatedebias.data.language import dialect_masks, dialect_shares
+from hatedebias.data.identity import (
+    IDENTITIES,
+    LANGUAGES,
+    dialect_masks,
+    dialect_shares,
+    load_hatecheck,
+    load_templates,
+    swap_identities,
+)
 from hatedebias.data.lexicon import Lexicon, load_lexicon, load_terms
 from hatedebias.data.sessions import load_sessions
 from hatedebias.evaluation.gaps import (

@@ -9,6 +9,7 @@ import pytest
 from hatedebias import InputError, run
 from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
+from hatedebias.data.options import TableOptions
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_no_author_or_text_is_on_two_sides(posts):
 
 def test_a_given_split_is_kept_and_its_leaks_are_reported(posts, capsys):
     fold = np.where(posts.index < 500, "Train", "test")
-    benchmark = open_data(posts.assign(fold=fold), split_column="fold")
+    benchmark = open_data(posts.assign(fold=fold), TableOptions(split_column="fold"))
     assert list(benchmark.held_out) == ["test"] and list(benchmark.held_out["test"].id) == list(
         range(500, 600)
     )
@@ -65,7 +66,7 @@ def test_a_given_split_is_kept_and_its_leaks_are_reported(posts, capsys):
 def test_many_attributes_with_many_unknowns(posts):
     rng = np.random.default_rng(0)
     extra = {f"a{i}": rng.choice(["p", "q", "r", ""], len(posts), p=[0.2, 0.2, 0.1, 0.5]) for i in range(7)}
-    benchmark = open_data(posts.assign(**extra), attributes=list(extra))
+    benchmark = open_data(posts.assign(**extra), TableOptions(attributes=list(extra)))
     assert len(benchmark.attributes) == 7 and benchmark.train.group.notna().mean() > 0.97
     assert benchmark.train.attribute.value_counts().min() > 40
 
@@ -85,19 +86,23 @@ def test_many_attributes_with_many_unknowns(posts):
 )
 def test_tables_that_cannot_work_are_refused(posts, change, options, message):
     with pytest.raises(InputError, match=message):
-        open_data(posts.assign(**change), **options)
+        open_data(posts.assign(**change), TableOptions(**options))
 
 
 def test_a_column_defines_the_stages(posts):
     month = np.resize(["10", "9", "11"], len(posts))
-    staged = open_data(posts.assign(month=month), attributes="age", stage_column="month")
+    staged = open_data(posts.assign(month=month), TableOptions(attributes="age", stage_column="month"))
     assert staged.groups == dict.fromkeys(("9", "10", "11"), ("older", "younger"))
     test = staged.held_out["test"]
     assert list(test["9"].fillna("")) == list(posts.age.where(month == "9", "")[test.id])
     assert set(staged.train.text[staged.train.attribute == "9"]) <= set(posts.text[month == "9"])
-    crossed = open_data(posts.assign(source=np.resize(["web", "app"], len(posts))), stage_column="source")
+    crossed = open_data(
+        posts.assign(source=np.resize(["web", "app"], len(posts))), TableOptions(stage_column="source")
+    )
     assert crossed.attributes == ("web", "app") and "older × east" in crossed.groups["web"]
-    named = open_data(posts.assign(shows=np.resize(["Age", "region"], len(posts))), stage_column="shows")
+    named = open_data(
+        posts.assign(shows=np.resize(["Age", "region"], len(posts))), TableOptions(stage_column="shows")
+    )
     assert named.groups["age"] == ("older", "younger")
     for stage, message in (
         ("", "needs a stage"),
@@ -105,12 +110,12 @@ def test_a_column_defines_the_stages(posts):
         ("text", "stage's name"),
     ):
         with pytest.raises(InputError, match=message):
-            open_data(posts.assign(month=stage), attributes="age", stage_column="month")
+            open_data(posts.assign(month=stage), TableOptions(attributes="age", stage_column="month"))
 
 
 def test_unlabelled_rows_are_left_out_and_ids_still_join_back(posts, capsys):
     shares = posts.label.map({0: 0.33, 1: 0.67}).mask(posts.index % 5 == 0)
-    benchmark = open_data(posts.assign(label=shares), attributes="age", label_cut="0.5")
+    benchmark = open_data(posts.assign(label=shares), TableOptions(attributes="age", label_cut="0.5"))
     test = benchmark.held_out["test"]
     assert list(test.label) == list(posts.label[test.id]) and (test.id % 5).all()
     assert len(benchmark.train) + sum(map(len, benchmark.held_out.values())) == 480
@@ -125,5 +130,5 @@ def test_stored_class_names_reach_the_benchmark(posts):
         0.3, seed=0
     )
     for positive in (None, 0):
-        benchmark = open_data(splits, positive=positive)
+        benchmark = open_data(splits, TableOptions(positive=positive))
         assert list(benchmark.held_out["test"].label) == [1 - code for code in splits["test"]["label"]]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from hatedebias import InputError
 from hatedebias.data.benchmark import make_folds
-from hatedebias.data.options import Layout
+from hatedebias.data.options import SessionOptions
 from hatedebias.data.sessions import FILES, load_sessions
 
 
@@ -60,7 +60,7 @@ def test_invented_instagram_files(tmp_path, monkeypatch):
 
 
 def test_a_row_a_comment(corpora):
-    layout = Layout(text="comment_body", label="tbdf", positive="not:None", session="issue_id")
+    layout = SessionOptions(text="comment_body", label="tbdf", positive="not:None", session="issue_id")
     table = load_sessions(corpora / "github_incivility" / "annotated_comment_level.csv", layout).table
     assert len(table) == table.id.nunique() > 400
     assert 0 < table.label.mean() < 1
@@ -78,7 +78,7 @@ def test_a_row_a_comment(corpora):
 def test_a_bad_table_is_named(changes, layout, message):
     table = pd.DataFrame({"text": ["a", "NA"], "label": [0, 1], "thread": ["a", "b"], **changes})
     with pytest.raises(InputError, match=message):
-        load_sessions(table, Layout(**layout))
+        load_sessions(table, SessionOptions(**layout))
 
 
 @given(st.integers(0, 10**6), st.integers(2, 6), st.integers(60, 300))

@@ -19,7 +19,6 @@ from ..data.benchmark import Benchmark
 from ..data.catalog import open_data
 from ..data.columns import printable
 from ..data.lexicon import Lexicon, load_lexicon
-from ..data.options import TableOptions
 from ..support.options import takes
 from ..support.result import Result
 from ..support.templates import Document
@@ -163,5 +162,5 @@ def check_data(options: CheckDataOptions) -> Faults:
         faults = hatedebias.check_data("demo", lexicon="demo")
         faults[faults["kind"] == "leakage"]
     """
-    benchmark = open_data(options.data, **options.changed(TableOptions))
+    benchmark = open_data(options.data, options)
     return find_faults(benchmark, None if options.lexicon is None else load_lexicon(options.lexicon))

@@ -23,7 +23,7 @@ import regex
 from scipy import sparse
 from scipy.special import betainc, rel_entr
 
-from ..data.language import ENGLISH, language_of
+from ..data.lexicon import ENGLISH, language_of
 from ..evaluation.slices import WITHHELD, Slice, Slices, from_matrix, from_terms, join, ratio
 from ..support.text import normalise, without_links, word_spans
 

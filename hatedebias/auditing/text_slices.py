@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from ..data.identity import IDENTITIES
-from ..data.language import dialect_masks, other_languages
-from ..data.lexicon import Lexicon, load_lexicon, load_terms
+from ..data.identity import IDENTITIES, dialect_masks
+from ..data.lexicon import Lexicon, load_lexicon, load_terms, other_languages
 from ..evaluation.slices import Slice, Slices, from_masks, from_terms, join
 from ..support.messages import InputError, unknown
 from ..support.options import as_list

@@ -280,7 +280,7 @@ def open_table(data: Any, options: TableOptions) -> Benchmark:
     held_out = {side: parts[side] for side in parts if side != "train"}
     return replace(from_subsets(source_name(data), subsets, held_out), left_out=read.left_out)
 
-# %% ../../nbs/data/catalog.ipynb #ad308ecc
+# %% ../../nbs/data/catalog.ipynb #8333952c
 def _resplit(fold: int) -> dict[str, pd.DataFrame]:
     return resplit(read_release(), fold)
 
@@ -299,17 +299,19 @@ def _tables(name: str) -> dict[str, pd.DataFrame]:
     return _CORPORA[name]()
 
 
-def open_data(data: Any, **options: Any) -> Benchmark:
+def open_data(data: Any, options: TableOptions | None = None) -> Benchmark:
     "The benchmark that the `data` setting stands for."
     if isinstance(data, Benchmark):
         return data
+    options = options or TableOptions()
     looks_like_name = isinstance(data, str) and re.fullmatch(r"[\w-]+", data)
     if not looks_like_name or (data not in _CORPORA and Path(data).exists()):
-        return open_table(data, TableOptions(**options))
+        return open_table(data, options)
     tables = _tables(data)
-    if options:
+    given = options.changed(TableOptions)
+    if given:
         raise InputError(
-            f"{', '.join(options)}: only for a table of your own, not for {data}. Name one with --data."
+            f"{', '.join(given)}: only for a table of your own, not for {data}. Name one with --data."
         )
     held_out = {split: rows for split, rows in tables.items() if split not in GROUPS}
     if data == "hatedebias":

@@ -25,7 +25,7 @@ import pandas as pd
 from . import columns
 from .benchmark import SWEAR_WORDS, demo_posts, read_release
 from .labels import read_labelled
-from .options import Layout
+from .options import SessionOptions
 from .sources import fetch
 from .tables import read_table, source_name
 from ..support.messages import InputError, say, unknown
@@ -173,29 +173,29 @@ def _times(cells: pd.Series) -> pd.Series:
         )
     return dates
 
-# %% ../../nbs/data/sessions.ipynb #c0be09e3
-def _own(source: Any, layout: Layout) -> pd.DataFrame:
+# %% ../../nbs/data/sessions.ipynb #ed0c888e
+def _own(source: Any, options: SessionOptions) -> pd.DataFrame:
     "The sessions of a table. `attrs` counts the rows that were left out."
-    keys = {"id": layout.session, "time": layout.time, "conversation": layout.conversation}
+    keys = {"id": options.session, "time": options.time, "conversation": options.conversation}
     named = {key: name for key, name in keys.items() if name is not None}
     read = read_labelled(
         source,
-        layout.label,
-        [layout.text, *named.values()],
-        positive=layout.positive,
-        label_cut=layout.label_cut,
-        encoding=layout.encoding,
+        options.label,
+        [options.text, *named.values()],
+        positive=options.positive,
+        label_cut=options.label_cut,
+        encoding=options.encoding,
     )
     table = read.table
     rows = pd.DataFrame(
         {"id": table.index, **{key: _filled(table, name) for key, name in named.items()}}, table.index
     )
-    rows["text"] = columns.column(table, layout.text)
+    rows["text"] = columns.column(table, options.text)
     rows["label"] = read.label
-    if layout.session is not None:
+    if options.session is not None:
         order = rows["id"].unique()
         if "time" in rows:
-            rows = rows.loc[_times(rows["time"].rename(layout.time)).sort_values(kind="stable").index]
+            rows = rows.loc[_times(rows["time"].rename(options.time)).sort_values(kind="stable").index]
         how = {"text": join_comments, "label": "max", "conversation": "first"}
         rows = (
             rows.groupby("id").agg({name: how[name] for name in how if name in rows}).loc[order].reset_index()
@@ -203,7 +203,7 @@ def _own(source: Any, layout: Layout) -> pd.DataFrame:
     rows.attrs["left_out"] = read.left_out
     return rows
 
-# %% ../../nbs/data/sessions.ipynb #68f5906a
+# %% ../../nbs/data/sessions.ipynb #80b80802
 CORPORA: dict[str, Callable[[], pd.DataFrame]] = {
     "toxichat": lambda: read_toxichat(fetch("toxichat").values()),
     "convabuse": lambda: read_convabuse(*fetch("convabuse").values()),
@@ -225,9 +225,9 @@ class Sessions:
     left_out: dict[str, int] = field(default_factory=dict)
 
 
-def _open(source: Any, layout: Layout) -> tuple[str, pd.DataFrame]:
+def _open(source: Any, options: SessionOptions) -> tuple[str, pd.DataFrame]:
     if not isinstance(source, str | os.PathLike):
-        return source_name(source), _own(source, layout)
+        return source_name(source), _own(source, options)
     if isinstance(source, str) and source.lower() in CORPORA:
         return source.lower(), CORPORA[source.lower()]()
     path = Path(source).expanduser()
@@ -240,12 +240,12 @@ def _open(source: Any, layout: Layout) -> tuple[str, pd.DataFrame]:
             return name, read_bullying([path / file for file in files] if path.is_dir() else [path])
     if not path.exists() and not path.suffix:
         raise unknown("corpus", str(source), [*CORPORA, *FILES, "or the path of a table"])
-    return path.name, _own(path, layout)
+    return path.name, _own(path, options)
 
-# %% ../../nbs/data/sessions.ipynb #6702cab3
-def load_sessions(source: Any, layout: Layout | None = None) -> Sessions:
+# %% ../../nbs/data/sessions.ipynb #7aaff8fb
+def load_sessions(source: Any, options: SessionOptions | None = None) -> Sessions:
     "The sessions of a corpus, a file, a DataFrame or a Dataset."
-    name, rows = _open(source, layout or Layout())
+    name, rows = _open(source, options or SessionOptions())
     rows = rows.assign(
         id=rows.get("id", rows.index), conversation=rows.get("conversation", text_codes(rows["text"]))
     )

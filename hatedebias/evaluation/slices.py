@@ -6,7 +6,7 @@
 __all__ = ['WITHHELD', 'Slice', 'Slices', 'from_matrix', 'from_masks', 'from_terms', 'join', 'distinct_cells', 'from_column',
            'ratio', 'plain', 'records', 'Counts', 'binary', 'total', 'count', 'count_known', 'gap']
 
-# %% ../../nbs/evaluation/slices.ipynb #10510d66
+# %% ../../nbs/evaluation/slices.ipynb #d16a7d89
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -17,8 +17,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from ..data.columns import printable
-from ..data.language import in_english
-from ..data.lexicon import Lexicon
+from ..data.lexicon import Lexicon, in_english
 from ..support.messages import InputError
 from ..support.text import without_links
 

@@ -29,6 +29,7 @@ import torch
 
 from ..data.benchmark import Benchmark
 from ..data.catalog import TABLE_OPTIONS, open_data
+from ..data.options import TableOptions
 from .options import PRESETS, Presets, Settings
 from ..models.classifier import Classifier
 from ..models.devices import choose_device, choose_precision, reseed
@@ -37,7 +38,7 @@ from ..models.pretrained import config_of, revision_of
 from ..store.runs import Configuration
 from ..support.files import PACKAGE, STARTED, digest, source_digest, without_prose
 from ..support.messages import InputError, unknown
-from ..support.options import as_list, settle
+from ..support.options import as_list
 from ..training.method import ALIASES, REGISTRY, Method, Standalone, Strategy
 from ..training.rows import Schedule, Stage, StagePath, make_subsets
 
@@ -175,7 +176,7 @@ def resolve(
         "The general settings, then each part's."
         parts = [kind(**only(kind.settings(), values)) for kind in classes]
         own = [{setting: getattr(part, setting) for setting in part.settings()} for part in parts]
-        return [asdict(settle(shared, values)), *own]
+        return [asdict(shared.picked_from(values)), *own]
 
     without, chosen = checked(usual), checked(usual | given)
     overrides = {
@@ -476,7 +477,7 @@ def configure(
     table_options = take_table_options(given)
     found = resolve(method, given, Settings, {**words, **usual.shared}, usual.by_method, ARGUMENTS)
     found.overrides.pop("precision", None)
-    benchmark = open_data(data, **table_options)
+    benchmark = open_data(data, TableOptions(**table_options))
     if found.general.split not in benchmark.held_out:
         raise unknown("split", found.general.split, benchmark.held_out)
     settings, revision = _pinned(found.general, revision, where)

@@ -19,7 +19,7 @@ import pandas as pd
 from ..data.benchmark import Benchmark, make_folds, validation_split
 from ..data.catalog import TABLE_OPTIONS
 from ..data.lexicon import Lexicon, load_lexicon
-from ..data.options import Layout
+from ..data.options import SessionOptions
 from ..data.sessions import Sessions, load_sessions
 from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
 from .config import Experiment, configure, parse_method, settings_of
@@ -27,7 +27,6 @@ from .options import SESSION_PRESETS, Presets
 from ..idxcb.constraint import FORMS
 from ..store.runs import data_label
 from ..support.messages import InputError, say, unknown
-from ..support.options import settle
 from ..support.text import fold
 
 # %% ../../nbs/experiments/folds.ipynb #5d508eb7
@@ -50,7 +49,7 @@ def fold_benchmark(
     return Benchmark(name, rows, {split: held_out}, {ATTRIBUTE: ("no", "yes")})
 
 # %% ../../nbs/experiments/folds.ipynb #849c9000
-def open_corpora(source: Any, target: Any, layout: Layout) -> dict[str, Sessions]:
+def open_corpora(source: Any, target: Any, layout: SessionOptions) -> dict[str, Sessions]:
     ours = load_sessions(source, layout)
     theirs = ours if target is None else load_sessions(target, layout)
     if theirs.table.equals(ours.table):
@@ -81,11 +80,11 @@ def open_lexicon(name: Any, source: Sessions) -> tuple[str, Lexicon]:
     return name if built_in else str(Path(name).expanduser().resolve()), lexicon
 
 # %% ../../nbs/experiments/folds.ipynb #773103f8
-def take_layout(settings: dict[str, Any]) -> Layout:
+def take_layout(settings: dict[str, Any]) -> SessionOptions:
     "The table's options, which are taken out of `settings`."
     for name in sorted(settings.keys() & {"data", "order"}):  # `run` takes these
         raise unknown("option", name, ["source", "target", "folds"])
-    layout, names = settle(Layout, settings), [option.name for option in fields(Layout)]
+    layout, names = SessionOptions.picked_from(settings), [option.name for option in fields(SessionOptions)]
     for name in [name for name in settings if name in (*names, *TABLE_OPTIONS)]:
         del settings[name]
         if name not in names:

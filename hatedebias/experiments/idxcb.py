@@ -17,7 +17,7 @@ import pandas as pd
 
 from ..data.identity import load_hatecheck
 from ..data.lexicon import Lexicon
-from ..data.options import Layout
+from ..data.options import SessionOptions
 from ..data.sessions import CORPORA, Sessions
 from .config import Experiment
 from hatedebias.experiments.folds import (
@@ -162,7 +162,7 @@ def plan_study(options: IdxcbOptions) -> Plan:
             "layer=best chooses on the validation rows, so it cannot be scored on them. Use layer=all."
         )
     grid = prepare(options, options.seeds)
-    settings = grid.axes | options.changed(Layout)
+    settings = grid.axes | options.changed(SessionOptions)
     layout, workers = take_layout(settings), grid.workers
     fixed = grid.fixed | {"_presets": session_presets(options.form, options.preset)}
     seeds = list_seeds(settings.pop("seed", Settings.seed))

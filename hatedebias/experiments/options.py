@@ -17,8 +17,8 @@ from annotated_types import Interval
 
 from hatedebias.data.options import (
     Data,
-    Layout,
     Running,
+    SessionOptions,
     TableOptions,
 )
 from ..support.messages import InputError
@@ -215,7 +215,7 @@ class SessionSettings(Settings):
 
 # %% ../../nbs/experiments/options.ipynb #42cbc4b5
 @dataclass(frozen=True)
-class IdxcbOptions(Layout, WorkerOptions):
+class IdxcbOptions(SessionOptions, WorkerOptions):
     """Measure and remove swear-word bias in a classifier of whole conversations.
 
     Each method is trained on the folds of a corpus, and its errors are counted word by word.

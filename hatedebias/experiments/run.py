@@ -279,7 +279,7 @@ def sweep(options: SweepOptions) -> Sweep:
     for name in sorted(options.settings.keys() & {"method", "order", "out"}):  # `run` takes these
         raise unknown("option", name, ["methods", "orders", "seeds", "lengths", "notebooks"])
     grid = prepare(options, options.seeds)
-    benchmark = open_data(options.data, **options.changed(TableOptions))
+    benchmark = open_data(options.data, options)
     orders = list_orders(options.orders, options.lengths, benchmark.attributes)
     jobs = list_jobs(options.methods, orders, benchmark, grid.axes, **grid.fixed)
     if not options.quiet:

@@ -72,7 +72,7 @@ def _untuned(presets: Presets) -> Presets:
 
 
 def _on_posts(options: SearchOptions, grid: Prepared, seeds: list[int]) -> Jobs:
-    benchmark = open_data(options.data, **options.changed(TableOptions))
+    benchmark = open_data(options.data, options)
     attributes = benchmark.attributes
     orders = list_orders(options.orders, None, attributes) if options.orders else [attributes]
     fixed = grid.fixed | {"split": "validation", "_presets": _untuned(PRESETS)}

@@ -25,6 +25,7 @@ from safetensors.torch import load_file, save_file
 
 from ..data.benchmark import parse_order
 from ..data.catalog import TABLE_OPTIONS, open_data
+from ..data.options import TableOptions
 from hatedebias.experiments.config import (
     Experiment,
     Learner,
@@ -40,7 +41,6 @@ from ..models.devices import choose_device, explain_memory
 from ..store.runs import FORMAT, Run, Scored, StageFolder, StageRecord, Store, same_scores
 from ..support.files import atomic, digest, write_json
 from ..support.messages import InputError, Progress, RunError, progress_bar, say, silent, unknown
-from ..support.options import settle
 from ..training.loop import train_stage
 from ..training.method import Standalone
 from ..training.rows import StagePath
@@ -239,12 +239,12 @@ def _as_recorded(run: Run, options: dict[str, Any]) -> Experiment:
     data, table_options = options.pop("data", None), take_table_options(options)
     for name in options:
         raise unknown("option", name, ["data", *TABLE_OPTIONS])
-    benchmark = open_data(data or config.data, **table_options)
+    benchmark = open_data(data or config.data, TableOptions(**table_options))
     if not {*run.attributes} <= {*benchmark.attributes} or config.split not in benchmark.held_out:
         raise InputError(
             f"The data must have {config.split} rows and the attributes {', '.join(run.attributes)}."
         )
-    settings = settle(Settings, recorded)
+    settings = Settings.picked_from(recorded)
     return Experiment(benchmark, method, config.preset, settings, parts, config.overrides, config.revision)
 
 

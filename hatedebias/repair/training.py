@@ -20,7 +20,7 @@ from torch import Tensor
 
 from ..auditing.harm import ENOUGH
 from ..data.identity import inserted, spliced
-from ..data.language import in_english
+from ..data.lexicon import in_english
 from ..debiasers.counterweight import Counterweight
 from ..debiasers.relief import Imitate
 from ..evaluation.intervals import average, change_at_equal_recall, flags_at_rate

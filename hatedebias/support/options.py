@@ -4,10 +4,9 @@
 
 # %% auto #0
 __all__ = ['Weight', 'Positive', 'Share', 'Count', 'Seed', 'P', 'T', 'Closed', 'Open', 'as_list', 'alternatives', 'expected',
-           'coerce', 'Options', 'OpenOptions', 'Option', 'helps', 'declared', 'OpenFunction', 'signature_of', 'takes',
-           'checked', 'settle']
+           'coerce', 'Options', 'OpenOptions', 'Option', 'helps', 'declared', 'OpenFunction', 'signature_of', 'takes']
 
-# %% ../../nbs/support/options.ipynb #7648dd3c
+# %% ../../nbs/support/options.ipynb #1c9e8dd6
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -22,6 +21,7 @@ from typing import (
     NamedTuple,
     ParamSpec,
     Protocol,
+    Self,
     TypeVar,
     Union,
     get_args,
@@ -114,7 +114,7 @@ def coerce(name: str, value: object, hint: Any) -> Any:
     except (ValueError, OverflowError):
         raise InputError(f"{name} must be {expected(wanted)}, not {value!r}.") from None
 
-# %% ../../nbs/support/options.ipynb #045b533b
+# %% ../../nbs/support/options.ipynb #69e0c11d
 @dataclass(frozen=True)
 class Options:
     "Values that are checked against their annotations as soon as they are put together."
@@ -126,6 +126,11 @@ class Options:
                 raise InputError(f"{option.name} is required.")
             value = option.default if value is None else coerce(option.name, value, option.type)
             object.__setattr__(self, option.name, value)
+
+    @classmethod
+    def picked_from(cls, values: Mapping[str, Any]) -> Self:
+        "The options that are among `values`, such as a stored run's settings. The rest are passed over."
+        return cls(**{option.name: values[option.name] for option in fields(cls) if option.name in values})
 
     def changed(self, group: type["Options"]) -> dict[str, Any]:
         "The options of the base class `group` that differ from their defaults."
@@ -221,27 +226,3 @@ def takes(kind: Any) -> Any:
         return call
 
     return decorate
-
-# %% ../../nbs/support/options.ipynb #6d84ad93
-def checked(function: Callable[P, T]) -> Callable[P, T]:
-    "Make `function` receive its arguments in their annotated types."
-    signature = inspect.signature(function)
-
-    @wraps(function, updated=())
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        bound = signature.bind(*args, **kwargs)
-        for name, value in list(bound.arguments.items()):
-            parameter = signature.parameters[name]
-            if value is None and parameter.default is not parameter.empty:
-                bound.arguments[name] = parameter.default
-            elif parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
-                bound.arguments[name] = coerce(name, value, parameter.annotation)
-        return function(*bound.args, **bound.kwargs)
-
-    return call
-
-
-def settle(kind: Callable[..., T], given: Mapping[str, Any]) -> T:
-    "The dataclass `kind`, from the checked values in `given` that it declares."
-    names = inspect.signature(kind).parameters
-    return checked(kind)(**{name: value for name, value in given.items() if name in names})
