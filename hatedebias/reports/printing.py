@@ -4,10 +4,11 @@
 
 # %% auto #0
 __all__ = ['HIGHER_IS_BETTER', 'LOWER_IS_BETTER', 'TEMPLATE', 'Plot', 'plot', 'Table', 'show', 'rounded', 'whole', 'best',
-           'published', 'paper_name', 'Chapter', 'PaperReport']
+           'published', 'paper_name', 'printed', 'printed_by_order', 'Chapter', 'PaperReport']
 
-# %% ../../nbs/reports/printing.ipynb #47404489
+# %% ../../nbs/reports/printing.ipynb #f2cdf6d2
 import io
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 import hatedebias
+from ..store.runs import HEADINGS
+from ..support.formatting import Bold, percent
 from ..support.messages import unknown
 from ..support.result import Result
 from ..support.templates import Document
@@ -116,6 +119,90 @@ _NAMES |= {"idxcb": "ID-XCB", **{f"idxcb-{part}": f"ID-XCB ({part.upper()})" for
 def paper_name(label: str) -> str:
     method = re.split("[ ,]", label)[0]
     return " + ".join(_NAMES.get(part, part) for part in method.split("+")) + label.removeprefix(method)
+
+# %% ../../nbs/reports/printing.ipynb #0a70848b
+_FIGURES = HEADINGS | {
+    "f1_matched": "Macro-F1, same FPR",
+    "aab_matched": "AAB, same FPR",
+    "f1_macro_against": "Its macro-F1",
+    "aab_against": "Its AAB",
+    "fpr_against": "Its FPR",
+    "fped": "Gap",
+    "chance": "By chance",
+    "beyond_chance": "Runs beyond chance",
+    "signed": "Group minus rest",
+    **{f"diff_{name}": f"{heading} difference" for name, heading in HEADINGS.items()},
+}
+_JOINED = ("variance_", "sd_", "low_", "high_", "paper_", "expected_runs", "complete", "collapsed", "orders")
+
+
+def _heading(column: str) -> str:
+    named = _FIGURES | {"p": "p", "p_holm": "p (Holm)", "verdict": "Smaller AAB"}
+    return f"Gap: {column[4:]}" if column.startswith("gap_") else named.get(column, column.capitalize())
+
+
+def _marks(row: Mapping[str, Any]) -> str:
+    collapsed = f", {row['collapsed']} collapsed" if row.get("collapsed") else ""
+    return ("" if row["complete"] else ", incomplete") + collapsed
+
+# %% ../../nbs/reports/printing.ipynb #332662e2
+def _cell(row: Mapping[str, Any], column: str, for_paper: bool = False) -> str:
+    value: Any = row.get(column)
+    is_figure = column in _FIGURES or column.startswith("gap_")
+    if pd.isna(value):
+        return "undefined" if is_figure and column in row and not column.startswith("diff_") else ""
+    if column == "runs":
+        lacking = f" of {row['expected_runs']}" if value < row["expected_runs"] else ""
+        return f"{value}{lacking}{_marks(row)}"
+    if column in ("p", "p_holm"):
+        return f"{value:.3f}" if value >= 0.001 else f"{value:.1e}" if value >= 1e-9 else "<1e-09"
+    if not is_figure:
+        return paper_name(value) if for_paper and column in ("method", "against") else str(value)
+    text, variance = percent(value), row.get(f"variance_{column}", math.nan)
+    deviation = row.get(f"sd_{column}", variance**0.5)
+    if for_paper and pd.notna(deviation):
+        text += f" ± {percent(deviation)}"
+    elif pd.notna(variance):
+        text += f" ({100**2 * variance:.2f})"
+    if pd.notna(row.get(f"low_{column}")):
+        text += f" [{percent(row[f'low_{column}'])}, {percent(row[f'high_{column}'])}]"
+    return text
+
+# %% ../../nbs/reports/printing.ipynb #771a2d9a
+def printed(table: pd.DataFrame, caption: str = "", for_paper: bool = False) -> Table:
+    "A table of a report, with its headings."
+    columns, lines = [name for name in table if not name.startswith(_JOINED)], []
+    within = [name for name in ("length", "model") if name in table]
+    ranked = for_paper and not {"order", "attribute", "aab_against"} & set(columns)
+    bold = {name: best(table, name, within).tolist() for name in columns} if ranked else {}
+    for i, row in enumerate(table.to_dict("records")):
+        cells = {name: _cell(row, name, for_paper) for name in columns}
+        lines.append([Bold(cell) if bold and bold[name][i] else cell for name, cell in cells.items()])
+        paper = {
+            name.removeprefix("paper_"): value
+            for name, value in row.items()
+            if name.startswith("paper_") and pd.notna(value)
+        }
+        if paper:
+            lines.append(["(paper)", *(_cell(paper, column, for_paper) for column in columns[1:])])
+    keys = max(i + 1 for i, name in enumerate(columns) if name in ("method", "order", "group"))
+    return Table(pd.DataFrame(lines, columns=list(map(_heading, columns)), dtype=object), caption, keys)
+
+# %% ../../nbs/reports/printing.ipynb #f897352c
+def printed_by_order(table: pd.DataFrame, caption: str, for_paper: bool = False) -> list[Table]:
+    "Table A5, with orders down and methods across."
+
+    def cell(row: Mapping[str, Any]) -> str:
+        paper = f", paper {percent(row['paper_bc'])}" if pd.notna(row.get("paper_bc")) else ""
+        bc, f1, fpr = (percent(row[name]) for name in ("bc", "f1_macro", "fpr"))
+        return f"{bc} (F1 {f1}, FPR {fpr}){paper}{_marks(row)}"
+
+    cells = table.assign(cell=[cell(row) for row in table.to_dict("records")])
+    wide = cells.pivot(index="order", columns="method", values="cell").fillna("not run")
+    wide = wide.rename(columns=paper_name if for_paper else str).rename_axis(index="Order")
+    return [
+        rounded(wide.iloc[:, i : i + 3], "Continued." if i else caption) for i in range(0, wide.shape[1], 3)
+    ]
 
 # %% ../../nbs/reports/printing.ipynb #a047a3b8
 @dataclass(frozen=True)

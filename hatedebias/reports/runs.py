@@ -4,14 +4,15 @@
 
 # %% auto #0
 __all__ = ['FEWEST_DRAWS', 'MOST_WEIGHTS', 'WEIGHTS', 'MATCHED', 'Variant', 'Setup', 'is_joint', 'trained_on', 'order_of',
-           'sort_runs', 'read', 'panel_of', 'Measured', 'measure', 'run_table', 'summarise']
+           'sort_runs', 'spelling', 'choose_runs', 'read', 'panel_of', 'Measured', 'measure', 'run_table', 'summarise']
 
-# %% ../../nbs/reports/runs.ipynb #b879712d
+# %% ../../nbs/reports/runs.ipynb #4243b1db
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -19,9 +20,9 @@ import pandas as pd
 from ..data.benchmark import format_order
 from ..evaluation.gaps import bias_change
 from ..evaluation.resampling import Panel, figures, mark_collapsed
-from ..store.runs import Run, comparable, data_label
+from ..store.runs import Run, comparable, data_label, stored_runs
 from ..support.files import digest
-from ..support.messages import InputError
+from ..support.messages import InputError, unknown
 
 # %% ../../nbs/reports/runs.ipynb #f45599c1
 @dataclass(frozen=True)
@@ -147,6 +148,36 @@ def sort_runs(runs: Iterable[Run]) -> list[Setup]:
     }
     parts = _split(ordered, lambda run: usual.get(problem(run), problem(run)) if _is_guest(run) else key(run))
     return [_setup(part) for part in parts]
+
+# %% ../../nbs/reports/runs.ipynb #8ee2a037
+def spelling(name: object) -> list[str]:
+    "`CL + clf` names the same method as `clf+cl`."
+    return sorted(str(name).lower().replace(" ", "").split("+"))
+
+
+def choose_runs(store: Path, filters: Mapping[str, Sequence[str]]) -> tuple[list[Run], list[str]]:
+    "The runs that pass every filter, and a note on any that were left out unasked."
+    everything = stored_runs(store)
+    runs = [run for run in everything if len(run.attributes) > 1]
+    if not runs:
+        found = (
+            "only runs on a single attribute, which have no orders to compare" if everything else "no runs"
+        )
+        raise InputError(
+            f"The store {store} holds {found}. Make some with `hatedebias sweep`, "
+            "or name another folder with store or HATEDEBIAS_RUNS."
+        )
+    single = len(everything) - len(runs)
+    for name, wanted in filters.items():
+        values = [str({**run.config["settings"], **run.config}[name]) for run in runs]
+        keep = set[str]()
+        for item in wanted:
+            matches = {value for value in set(values) if spelling(value) == spelling(item)}
+            if not matches:
+                raise unknown(f"stored {name}", item, sorted(set(values)))
+            keep |= matches
+        runs = [run for run, value in zip(runs, values) if value in keep or not keep]
+    return runs, [f"Runs left out because their data has a single attribute: {single:,}."] if single else []
 
 # %% ../../nbs/reports/runs.ipynb #50dc5cba
 FEWEST_DRAWS, MOST_WEIGHTS = 100, 50_000_000  # a weight for each row in each draw: 200 MB
