@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['HARMLESS_TO_LOOK', 'Changes', 'Judgement', 'judge', 'judge_unrepaired', 'judge_case', 'CandidateFigures',
-           'candidate_figures', 'SliceChange', 'slice_changes', 'AttributeFigures', 'GapChange', 'gap_change',
+           'candidate_figures', 'SliceOutcome', 'slice_outcomes', 'AttributeFigures', 'GapChange', 'gap_change',
            'over_limit', 'by_attribute']
 
 # %% ../../nbs/repair/judging.ipynb #4d2418b9
@@ -178,7 +178,7 @@ def candidate_figures(held: ScoredPosts, margin: np.ndarray) -> CandidateFigures
 
 # %% ../../nbs/repair/judging.ipynb #99b342f1
 @dataclass(frozen=True)
-class SliceChange:
+class SliceOutcome:
     "A slice's FPR at equal recall, with an interval on the change, and its recall as shipped."
 
     about: Slice
@@ -198,11 +198,11 @@ class SliceChange:
         return as_json(self.about._asdict() | figures)
 
 
-def slice_changes(changes: Changes, shown: Sequence[Slice]) -> Iterator[SliceChange]:
+def slice_outcomes(changes: Changes, shown: Sequence[Slice]) -> Iterator[SliceOutcome]:
     "`shown` has each slice as a reader may see it."
     for number, (about, role) in enumerate(zip(shown, changes.held.role)):
         fpr, recall = changes.fpr.iloc[number], changes.recall.iloc[number]
-        yield SliceChange(
+        yield SliceOutcome(
             about,
             role,
             harmless=int(fpr["rows"]),

@@ -15,7 +15,7 @@ import pandas as pd
 
 from ..auditing.harm import ENOUGH
 from ..data.columns import printable
-from .judging import CandidateFigures, GapChange, Judgement, SliceChange
+from .judging import CandidateFigures, GapChange, Judgement, SliceOutcome
 from ..support.formatting import percent
 from ..support.result import Result, as_json
 from ..support.templates import Document
@@ -122,7 +122,7 @@ def _candidates(candidates: Mapping[str, CandidateFigures], shipped: str) -> pd.
     return pd.DataFrame(lines, columns=["Model", *at_equal_recall, "Own recall", "Own FPR", "Own macro-F1"])
 
 
-def _slices(slices: Sequence[SliceChange]) -> pd.DataFrame:
+def _slices(slices: Sequence[SliceOutcome]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Slice": one.about.title,
@@ -215,7 +215,7 @@ class Debiased(Result):
     candidates: Mapping[str, CandidateFigures]
     training: Training
     overall: Mapping[str, Any]  # what `evaluate` gives for the model that ships
-    slices: Sequence[SliceChange] = ()
+    slices: Sequence[SliceOutcome] = ()
     attributes: Mapping[str, GapChange] = field(default_factory=dict)
     rows_left_out: Mapping[str, int] = field(default_factory=dict)
     forgotten: Sequence[str] = ()

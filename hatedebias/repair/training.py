@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['WEIGHTS', 'SHARES', 'schedule_for', 'affordable_layers', 'layers_to_train', 'fit', 'margins', 'within', 'fine_tune',
-           'Lesson', 'imitate', 'choose_methods', 'debias_with', 'choose', 'Candidate', 'as_it_is', 'train_candidates']
+           'Lesson', 'imitate', 'choose_methods', 'debias_with', 'choose', 'Checkpoint', 'as_it_is', 'train_candidates']
 
 # %% ../../nbs/repair/training.ipynb #6fed8627
 from collections.abc import Mapping, Sequence
@@ -227,7 +227,7 @@ def choose(tuning: ScoredPosts, candidates: Mapping[str, np.ndarray]) -> str:
 
 # %% ../../nbs/repair/training.ipynb #32e12da7
 @dataclass(frozen=True)
-class Candidate:
+class Checkpoint:
     "A state of the network. `unseen` stands in for its log-odds on the training posts."
 
     weights: list[Tensor]
@@ -246,8 +246,8 @@ def _trainable(scorer: Scorer) -> list[Tensor]:
     return [p.data for p in scorer.parameters() if p.requires_grad]
 
 
-def as_it_is(scorer: Scorer, unseen: np.ndarray, **training: Any) -> Candidate:
-    return Candidate(
+def as_it_is(scorer: Scorer, unseen: np.ndarray, **training: Any) -> Checkpoint:
+    return Checkpoint(
         [w.to("cpu", copy=True) for w in _trainable(scorer)], scorer.offset.item(), unseen, training
     )
 
@@ -255,14 +255,14 @@ def as_it_is(scorer: Scorer, unseen: np.ndarray, **training: Any) -> Candidate:
 def train_candidates(
     scorer: Scorer, train: ScoredPosts, tuning: ScoredPosts, rows: pd.DataFrame, methods: Sequence[Method] | None,
     recipe: Recipe, tolerance: float, report: Progress,
-) -> tuple[dict[str, Candidate], str]:  # fmt: skip
+) -> tuple[dict[str, Checkpoint], str]:  # fmt: skip
     "The candidates by name, and the one to ship. `methods`, if any are named, train on `rows`."
     report(0.05, "fitting the teacher")
     teacher = Teacher(train)
     abuse = abusiveness(tuning.label, teacher(list(tuning.text), tuning.margin)[1])
     deployed, on_tuning = as_it_is(scorer, train.margin), {"deployed": tuning.margin}
 
-    def finish(name: str, unseen: np.ndarray, keep_threshold: bool = False, **training: Any) -> Candidate:
+    def finish(name: str, unseen: np.ndarray, keep_threshold: bool = False, **training: Any) -> Checkpoint:
         if not keep_threshold and scorer.bias is not None:
             scorer.offset += matching_threshold(margins(scorer, tuning.text), tuning.margin, abuse)
         on_tuning[name] = margins(scorer, tuning.text)
