@@ -205,7 +205,7 @@ def signature_of(kind: type) -> inspect.Signature:
         parameters["settings"] = inspect.Parameter("settings", inspect.Parameter.VAR_KEYWORD, annotation=Any)
     return inspect.Signature(list(parameters.values()))
 
-# %% ../../nbs/support/options.ipynb #077ba289
+# %% ../../nbs/support/options.ipynb #3208ad94
 @overload
 def takes(kind: Callable[P, Open]) -> Callable[[Callable[[Open], T]], OpenFunction[P, T]]: ...
 @overload
@@ -220,6 +220,8 @@ def takes(kind: Any) -> Any:
             return function(kind(**signature.bind(*args, **kwargs).arguments))
 
         arguments = "".join(f"\n    {option.name}: {option.help}" for option in declared(kind))
+        if "settings" in helps(kind):
+            arguments += f"\n    **settings: {helps(kind)['settings']}"
         call.__doc__ = f"{inspect.getdoc(kind)}\n\nArgs:{arguments}\n\n{inspect.getdoc(function) or ''}"
         returned = inspect.signature(function).return_annotation
         vars(call)["__signature__"] = signature.replace(return_annotation=returned)
