@@ -154,17 +154,17 @@ def judge_case(
         return judge(changes, names, tolerance, len(case.new_label), failures)
     return judge_unrepaired(case.new_label, failures)
 
-# %% ../../nbs/repair/judging.ipynb #477dff2a
+# %% ../../nbs/repair/judging.ipynb #3544164d
 @dataclass(frozen=True)
 class CandidateFigures:
     "Three FPRs at the deployed recall, then three figures at the candidate's own threshold."
 
     slices_fpr: float | None
     rest_fpr: float | None
-    fpr: float
-    own_recall: float
-    own_fpr: float
-    own_f1_macro: float
+    fpr: float | None
+    own_recall: float | None
+    own_fpr: float | None
+    own_f1_macro: float | None
 
 
 def candidate_figures(held: ScoredPosts, margin: np.ndarray) -> CandidateFigures:

@@ -6,7 +6,7 @@
 __all__ = ['Chunks', 'CELL_CHARACTERS', 'SHEET_ROWS', 'WRITERS', 'PREDICTED', 'CHUNK_ROWS', 'Predicted', 'write_predictions',
            'predict']
 
-# %% ../../nbs/shipping/predict.ipynb #9535d03c
+# %% ../../nbs/shipping/predict.ipynb #4174e52e
 import csv
 import json
 import re
@@ -29,7 +29,7 @@ from ..data.tables import read_chunks
 from ..models.serving import TextScorer, load
 from .options import PredictOptions
 from ..support.messages import InputError, say
-from ..support.options import takes
+from ..support.options import as_list, takes
 from ..support.result import Result
 from ..support.templates import Document
 from ..support.text import guard_formula
@@ -209,7 +209,7 @@ def _writer_for(data: object, out: str | Path) -> Callable[[Path, Chunks, bool],
         )
     return WRITERS[target.suffix.lower()]
 
-# %% ../../nbs/shipping/predict.ipynb #bb61d0a2
+# %% ../../nbs/shipping/predict.ipynb #156d705b
 def write_predictions(options: PredictOptions) -> Predicted:
     write = _writer_for(options.data, options.out)
     with publish_file(options.out, [options.data, options.model]) as path:
@@ -224,7 +224,7 @@ def write_predictions(options: PredictOptions) -> Predicted:
                 )
         scorer = load(
             options.model,
-            options.model_positive,
+            None if options.model_positive is None else as_list(options.model_positive),
             threshold=options.threshold,
             revision=options.revision,
             max_length=options.max_length,
