@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score
@@ -105,7 +105,6 @@ def test_a_record_has_fishers_test_and_leaves_unknown_rows_out_of_the_rest():
     assert [(r.about.name, r.status) for r in others] == [("c", "not enough data"), ("b", "no harm found")]
 
 
-@settings(max_examples=30)
 @given(
     st.lists(
         st.tuples(

@@ -32,7 +32,7 @@ from ..support.files import digest
 from ..support.messages import InputError
 from ..support.text import fold, normalise, origins, stands_alone, without_links
 
-# %% ../../nbs/data/lexicon.ipynb #ad19b526
+# %% ../../nbs/data/lexicon.ipynb #b875b2a5
 ENGLISH, DOUBT, FEWEST_WORDS = "en", 0.01, 3
 _READ = 1000  # characters, which are plenty to tell a language
 _LETTERS, _NO_LANGUAGE = regex.compile(r"\p{L}[\p{L}\p{M}']*"), "zxx"
@@ -61,7 +61,8 @@ def language_of(text: str) -> str:
 def in_english(texts: Sequence[str], among: np.ndarray) -> np.ndarray:
     "Which of the texts marked in `among` are English. The others are not read."
     english = np.zeros(len(texts), bool)
-    english[among] = [language_of(texts[row]) == ENGLISH for row in np.flatnonzero(among).tolist()]
+    identify = cache(language_of)  # once for all the copies of a text
+    english[among] = [identify(texts[row]) == ENGLISH for row in np.flatnonzero(among).tolist()]
     return english
 
 # %% ../../nbs/data/lexicon.ipynb #52d175ec
