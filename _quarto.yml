@@ -141,6 +141,7 @@ website:
             contents:
               - experiments/options.ipynb
               - experiments/config.ipynb
+              - experiments/version.ipynb
               - experiments/stages.ipynb
               - experiments/run.ipynb
               - experiments/grid.ipynb

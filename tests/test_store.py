@@ -16,11 +16,11 @@ import torch
 
 from hatedebias import InputError, Method, export, load, report, run, stored_runs, sweep
 from hatedebias.data.catalog import open_data
-from hatedebias.experiments import config
 from hatedebias.experiments.check import cut_down
-from hatedebias.experiments.config import TRAINS_AND_SCORES, code_version, configure
+from hatedebias.experiments.config import configure
 from hatedebias.experiments.options import PRESETS, Preset
 from hatedebias.experiments.stages import final_weights
+from hatedebias.experiments.version import METHOD_FOLDERS, TRAINS_AND_SCORES, code_version
 from hatedebias.store.runs import Run, comparable
 from hatedebias.support import files
 
@@ -91,7 +91,7 @@ def test_the_key_covers_what_trains_and_scores(small, edit, file, matters):
 def test_the_key_covers_what_the_training_code_imports():
     "Apart from the plumbing that cannot change a score."
     plumbing = {"files", "formatting", "messages", "options", "result", "templates", "writer"}
-    for folder in ("training", *config.METHOD_FOLDERS):
+    for folder in ("training", *METHOD_FOLDERS):
         for file in (files.PACKAGE / folder).glob("*.py"):
             for node in ast.walk(ast.parse(file.read_text())):
                 if isinstance(node, ast.ImportFrom) and (
@@ -177,7 +177,9 @@ def test_a_module_and_the_modules_that_it_imports_count(tmp_path, monkeypatch):
         (tmp_path / "my_method.py").write_text(
             f"import my_helper\nfrom hatedebias import Method\n{MINE % 'my_helper.scale()'}{more}"
         )
-        monkeypatch.setattr(config, "STARTED", time.time() + (60 if started_later else -60))
+        monkeypatch.setattr(
+            "hatedebias.experiments.version.STARTED", time.time() + (60 if started_later else -60)
+        )
         try:
             return code_version([import_module("my_method").Mine])
         finally:

@@ -44,7 +44,11 @@ def weights(folder):
     return list(folder.glob("runs/stages/*/weights.*"))
 
 
-def test_workers_survive_a_kill_and_a_failure_and_match_straight_runs(tiny, tmp_path, as_a_worker):
+def test_workers_survive_a_kill_and_a_failure_and_match_straight_runs(
+    tiny, tmp_path, as_a_worker, monkeypatch
+):
+    # A class defined in a function has a new version at every call, and the second sweep must carry the first on.
+    monkeypatch.setattr("hatedebias.experiments.config.code_version", lambda parts: ("fixed", "fixed"))
     log, killed, mended = (str(tmp_path / name) for name in ("log", "killed", "mended"))
 
     class Eventful(Method, name="test-eventful"):  # defined here, so the workers cannot import it
@@ -99,7 +103,9 @@ def test_an_existing_scheduler(tiny, tmp_path):
     with LocalCluster(n_workers=1, threads_per_worker=2, **private) as cluster:
         result = sweep("finetune", "ag,ga", scheduler=cluster.scheduler_address, **tiny | {"preset": "auto"})
         theirs = {"preset": "paper", "precision": "bfloat16"}
-        with patch("hatedebias.experiments.scheduler.automatic_choices", lambda device: theirs):
+        with patch(
+            "hatedebias.experiments.scheduler.automatic_choices", lambda device: scheduler.Automatic(**theirs)
+        ):
             toy = {"model": "demo", "folds": 1, "workers": 2, "scheduler": cluster.scheduler_address}
             config = run_idxcb(demo_sessions(60), method="idxcb-eb", lexicon="demo", epochs=1, **toy).config
         assert {

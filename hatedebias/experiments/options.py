@@ -61,7 +61,7 @@ class Settings(Options):
 
 HINTS = {setting.name: setting.type for setting in fields(Settings)}
 
-# %% ../../nbs/experiments/options.ipynb #4d14f096
+# %% ../../nbs/experiments/options.ipynb #74e3b8fe
 @dataclass(frozen=True, kw_only=True)
 class Loading(Options):
     "Running."
@@ -94,11 +94,6 @@ class WorkerOptions(ExperimentOptions):
     scheduler: str | None = None
     "The address of a running Dask scheduler, in place of workers."
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.workers is not None and self.scheduler is not None:
-            raise InputError("Give workers or scheduler, not both: a scheduler brings its own workers.")
-
 # %% ../../nbs/experiments/options.ipynb #403d5054
 @dataclass(frozen=True)
 class RunOptions(TableOptions, ExperimentOptions):
@@ -118,7 +113,7 @@ class RunOptions(TableOptions, ExperimentOptions):
     out: str | Path | None = None
     "A folder for a copy of metrics.json and predictions.csv. The store always gets one."
 
-# %% ../../nbs/experiments/options.ipynb #f95e3c54
+# %% ../../nbs/experiments/options.ipynb #2651912e
 Orders: TypeAlias = str | Sequence[str | Sequence[str]]  # what a comma means depends on the attributes' names
 
 
@@ -148,6 +143,11 @@ class SweepOptions(TableOptions, WorkerOptions):
     "A folder for an executed run.ipynb of each run. By default none is made."
     settings: Annotated[Mapping[str, Any], Settings] = field(default_factory=dict)
     "A method's own settings. Any setting with several values is a further axis."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.workers is not None and self.scheduler is not None:
+            raise InputError("Give workers or scheduler, not both: a scheduler brings its own workers.")
 
 # %% ../../nbs/experiments/options.ipynb #6f84fea9
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@
 __all__ = ['TRAINING_COST', 'TOY', 'Outcome', 'advance', 'in_turn', 'Trial', 'trial', 'fit_standalone', 'Trainer', 'run_name',
            'record_run', 'threads', 'final_weights']
 
-# %% ../../nbs/experiments/stages.ipynb #6accd6ee
+# %% ../../nbs/experiments/stages.ipynb #61906153
 import platform
 import re
 import time
@@ -221,7 +221,7 @@ def record_run(experiment: Experiment, order: Sequence[str], store: Store) -> Ru
     write_json(folder / "run.json", {**record, "finished": datetime.now(UTC).isoformat()})
     return Run(folder)
 
-# %% ../../nbs/experiments/stages.ipynb #df76fa54
+# %% ../../nbs/experiments/stages.ipynb #eb49287b
 _BEFORE_THEY_EXISTED: dict[str, Any] = {
     "fc_limit": None
 }  # settings, with the value that an older run had in effect
