@@ -268,14 +268,16 @@ def _summary(records: pd.DataFrame, weights: Mapping[str, set[str]]) -> CheckedM
     }
     return CheckedMethod(pd.DataFrame.from_dict(rows, orient="index").rename_axis("term"))
 
-# %% ../../nbs/experiments/check.ipynb #89c8dbfe
+# %% ../../nbs/experiments/check.ipynb #f4061edf
 def _experiment(method: str | type[Method], settings: Mapping[str, Any]) -> Experiment:
     if isinstance(method, str):
         return configure(method, **settings)
     if not (isinstance(method, type) and issubclass(method, Method)):
         raise InputError(f"method must be a name or a subclass of Method, not {method!r}.")
     with patch.dict(load_methods(settings.get("plugins")), {method.name: method}):
-        return configure(method.name, **{**settings, "plugins": None})
+        return configure(
+            method.name, **{name: value for name, value in settings.items() if name != "plugins"}
+        )
 
 
 def _refuse_unknown(reaches: Mapping[str, Any], terms: Sequence[str]) -> None:

@@ -81,7 +81,7 @@ class Configuration:
     def split(self) -> str:
         return self.settings["split"]
 
-# %% ../../nbs/store/runs.ipynb #b53b6c2e
+# %% ../../nbs/store/runs.ipynb #5db56b10
 @dataclass(frozen=True)
 class StageRecord:
     "`path` lists the attributes of each stage up to this one."
@@ -99,7 +99,8 @@ class StageRecord:
     def read(cls, stored: Mapping[str, Any]) -> "StageRecord":
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name != "notes"}
         notes = {name: value for name, value in stored.items() if name not in (*known, "format")}
-        return cls(**known | {"config": Configuration.read(stored["config"]), "notes": notes})
+        known["config"] = Configuration.read(stored["config"])
+        return cls(**known, notes=notes)
 
     def as_stored(self) -> dict[str, Any]:
         stored = asdict(self)
