@@ -3,7 +3,10 @@
 import ast
 import json
 import re
+from graphlib import CycleError, TopologicalSorter
 from importlib.util import resolve_name
+
+import pytest
 
 LEVELS = ["support", "data", "evaluation", "models", "training", "debiasers strategies idxcb"]
 LEVELS += ["store", "experiments", "reports", "auditing", "shipping", "repair"]
@@ -28,6 +31,38 @@ def test_modules_import_only_from_earlier_folders(root):
                     crossings += 1
                     faults += [f"{here}/{file.name} imports {name}"] * (RANK[there] >= RANK[here])
     assert not faults and crossings > 200
+
+
+def import_graph(package):
+    """Each module of `package`, and the modules of it that it imports anywhere, even inside a function."""
+    files = [file for file in package.rglob("*.py") if file.name != "__init__.py"]
+    modules = {".".join(file.relative_to(package.parent).with_suffix("").parts): file for file in files}
+    graph = {}
+    for module, file in modules.items():
+        named = set()
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                named |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+                named |= {source, *(f"{source}.{alias.name}" for alias in node.names)}
+        graph[module] = named & modules.keys()
+    return graph
+
+
+def test_imports_form_no_circle(root):
+    graph = import_graph(root / "hatedebias")
+    assert "hatedebias.models.scorer" in graph["hatedebias.models.serving"]  # imported inside a function
+    TopologicalSorter(graph).prepare()  # its error lists a circle
+
+
+def test_a_circle_hidden_in_a_function_is_found(tmp_path):
+    package = tmp_path / "package"
+    package.mkdir()
+    (package / "first.py").write_text("from . import second\n")
+    (package / "second.py").write_text("def later():\n    import package.first\n")
+    with pytest.raises(CycleError):
+        TopologicalSorter(import_graph(package)).prepare()
 
 
 def test_the_sidebar_lists_every_page(root):

@@ -6,24 +6,26 @@
 __all__ = ['REGISTRY', 'ALIASES', 'Named', 'Method', 'cross_entropy', 'Strategy', 'leader', 'warn_of_idle_hooks', 'alias',
            'Replay', 'ReadsLexicon', 'Standalone']
 
-# %% ../../nbs/training/method.ipynb #6a4addee
+# %% ../../nbs/training/method.ipynb #a799ce6b
 import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, get_origin
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..data.lexicon import Lexicon, load_lexicon
 from ..models.classifier import Classifier, Output, PlainHead
 from ..support.messages import InputError, unknown
 from ..support.options import Share, coerce
 from .rows import Rows, Schedule, Schema, Stage
+
+if TYPE_CHECKING:
+    from hatedebias.data.lexicon import Lexicon
 
 # %% ../../nbs/training/method.ipynb #dd7ce128
 REGISTRY: dict[str, type["Method"]] = {}
@@ -238,14 +240,16 @@ class Replay(Strategy):
             parts.append(replace(memory, replayed=torch.ones_like(memory.replayed)))
         return parts
 
-# %% ../../nbs/training/method.ipynb #df9ffa39
+# %% ../../nbs/training/method.ipynb #81e6f951
 class ReadsLexicon(Method):
     "A method with a `lexicon` setting."
 
     lexicon: str = "surge"
 
     @cached_property
-    def words(self) -> Lexicon:
+    def words(self) -> "Lexicon":
+        from hatedebias.data.lexicon import load_lexicon  # other methods train without its matching library
+
         return load_lexicon(self.lexicon)
 
     def inputs(self) -> Any:
