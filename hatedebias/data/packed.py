@@ -28,10 +28,10 @@ from hatedebias.data.formats import (
     HEAD_ROWS,
     MAX_CELL,
     ROW_BYTES,
+    CellRows,
     File,
     Frames,
     Part,
-    Rows,
     cell_text,
     grid_part,
     locate_header,
@@ -132,7 +132,7 @@ class _Workbook:
         parser.parse_cell = parse_cell
         return parser
 
-    def rows(self, target: str) -> Rows:
+    def rows(self, target: str) -> CellRows:
         "The rows of a sheet that are stored in it."
         merged: dict[int, tuple[int, str]] = {}  # by column: the last row, and the text
         with (
@@ -169,7 +169,7 @@ def workbook_part(file: File, columns: Sequence[str]) -> Part:
     head, skip = heads[target], headers[target].row
     width = max(map(len, head[skip:]))
 
-    def body() -> Rows:
+    def body() -> CellRows:
         for number, row in enumerate(islice(book.rows(target), skip + 1, None), start=1):
             if "".join(row[width:]).strip():
                 raise InputError(
