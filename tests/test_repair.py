@@ -251,7 +251,7 @@ def test_the_architecture_stays_and_the_pipeline_agrees(architecture, kind, laye
 
 @pytest.mark.parametrize("limit, expected", [(0.0001, 1), (5, 0)])
 def test_a_limit_is_a_fraction_and_one_that_looks_like_points_is_questioned(limit, expected, deployed, cli):
-    demo_posts(800, seed=3).assign(coin=np.arange(800) % 2).to_csv("posts.csv", index=False)
+    demo_posts(2000, seed=3).assign(coin=np.arange(2000) % 2).to_csv("posts.csv", index=False)
     options = {"attribute": "coin", "slices": "none", "max_gap": limit}
     status, out, said = cli("debias", "posts.csv", model=deployed, out="out", **options)
     assert status == expected and ("The coin gap is" in out) == (expected == 1)
