@@ -213,7 +213,7 @@ def _onnx_engine(folder: Path, about: ServingFile, length: int, threads: int | N
         return scores, {
             "cut": sum(bool(row.overflowing) for row in encoded),
             "tokens": int(lengths.sum()),
-            "unknown": sum(row.count(about.unknown) for row in rows),
+            "unknown": sum(int(np.sum(batch == about.unknown)) for batch in ids),
         }
 
     return engine
