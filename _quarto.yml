@@ -89,10 +89,6 @@ website:
               - support/text.ipynb
               - support/formatting.ipynb
               - support/templates.ipynb
-              - support/blocks.ipynb
-              - support/document.ipynb
-              - support/markup.ipynb
-              - support/webpage.ipynb
               - support/result.ipynb
           - section: Data
             contents:
@@ -104,6 +100,7 @@ website:
               - data/labels.ipynb
               - data/options.ipynb
               - data/benchmark.ipynb
+              - data/demo.ipynb
               - data/sources.ipynb
               - data/catalog.ipynb
               - data/lexicon.ipynb

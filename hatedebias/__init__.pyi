@@ -29,10 +29,10 @@ from .shipping.export import export as export
 from .shipping.predict import predict as predict
 from .store.runs import Run as Run
 from .store.runs import stored_runs as stored_runs
-from .support.document import Document as Document
 from .support.messages import InputError as InputError
 from .support.messages import RunError as RunError
 from .support.result import Result as Result
+from .support.templates import Document as Document
 from .training.method import Method as Method
 from .training.method import Replay as Replay
 from .training.method import Strategy as Strategy

@@ -11,7 +11,7 @@ import pytest
 
 from hatedebias import InputError
 from hatedebias.auditing.audit import audit
-from hatedebias.data.benchmark import demo_posts
+from hatedebias.data.demo import demo_posts
 from hatedebias.evaluation.breakdown import breakdown, decide
 
 

@@ -15,8 +15,8 @@ from transformers import PreTrainedModel
 import hatedebias
 from benchmarks.gpu_check import METHODS, without_dropout
 from hatedebias import RunError
-from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
+from hatedebias.data.demo import demo_posts
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import load_methods, parse_method
 from hatedebias.experiments.stages import trial

@@ -12,7 +12,7 @@ import nbformat
 import pytest
 from papermill.cli import papermill
 
-from hatedebias.data.benchmark import demo_posts
+from hatedebias.data.demo import demo_posts
 from hatedebias.data.sessions import demo_sessions
 
 GUIDES = [

@@ -18,7 +18,7 @@ from tiny_models import TEXTS, logits_alone, make, piped
 from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
 from hatedebias import InputError, Method, audit, debias, export, load, predict, run
-from hatedebias.data.benchmark import demo_posts
+from hatedebias.data.demo import demo_posts
 from hatedebias.models.pretrained import load_network, revision_of
 
 LORA = {"task_type": "SEQ_CLS", "init_lora_weights": False}

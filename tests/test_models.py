@@ -19,8 +19,8 @@ from tiny_models import ARCHITECTURES, TEXTS, logits_alone, make, piped
 from transformers import AutoModel, GPT2Tokenizer
 
 from hatedebias import InputError, load, run
-from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
+from hatedebias.data.demo import demo_posts
 from hatedebias.models.encoder import PADS, Encoder, EncoderSpec
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 
 from hatedebias import InputError, run
-from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
+from hatedebias.data.demo import demo_posts
 from hatedebias.data.options import TableOptions
 
 

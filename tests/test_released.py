@@ -7,6 +7,7 @@ what its reference showed. Nothing else is promised, so no test here holds an in
 import ast
 import inspect
 import json
+import pkgutil
 import re
 import shutil
 from contextlib import suppress
@@ -262,3 +263,10 @@ def test_debias_carries_on_from_a_stored_state():
     assert list(result.metrics["attributes"]) == ["age", "gender"] and Path(result.model).is_dir()
     then = COMMANDS["debias_named"]["printed"]["attributes"]["age"]["after"]
     assert result.metrics["attributes"]["age"]["before"]["gap"] == pytest.approx(then["gap"])
+
+
+@pytest.mark.parametrize(
+    "shown", ["data.demo.demo_posts", "data.sessions.load_sessions", "reports.printing.whole"]
+)
+def test_what_the_guides_imported_stays(shown):
+    assert callable(pkgutil.resolve_name(f"hatedebias.{shown}"))

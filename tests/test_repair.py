@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 from tiny_models import TEXTS, make, piped
 
 from hatedebias import InputError, Method, audit, debias, load
-from hatedebias.data.benchmark import demo_posts
+from hatedebias.data.demo import demo_posts
 from hatedebias.data.identity import inserted
 from hatedebias.evaluation.slices import Slice, join
 from hatedebias.models.pretrained import revision_of

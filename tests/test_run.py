@@ -16,8 +16,8 @@ from safetensors import SafetensorError
 
 import hatedebias
 from hatedebias import InputError, Method, Run, RunError, run, stored_runs
-from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
+from hatedebias.data.demo import demo_posts
 from hatedebias.experiments import stages
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.stages import trial

@@ -18,8 +18,8 @@ from tiny_models import KINDS, TEXTS, make, piped
 from transformers import AutoModel, pipeline
 
 from hatedebias import InputError, debias, export, load, predict, run
-from hatedebias.data.benchmark import demo_posts
 from hatedebias.data.catalog import open_data
+from hatedebias.data.demo import demo_posts
 from hatedebias.data.tables import read_table
 from hatedebias.models.pretrained import revision_of
 from hatedebias.models.scorer import load_scorer

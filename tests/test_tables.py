@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import hatedebias_tables, idxcb_tables, mend, search
 from benchmarks.hatedebias_tables import KEYS, Row, read, tables
-from hatedebias.data.benchmark import demo_posts
+from hatedebias.data.demo import demo_posts
 from hatedebias.experiments.config import load_methods, parse_method
 from hatedebias.experiments.options import PRESETS, SESSION_PRESETS
 

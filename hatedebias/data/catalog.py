@@ -23,7 +23,6 @@ from hatedebias.data.benchmark import (
     FOLDS,
     GROUPS,
     Benchmark,
-    demo_tables,
     from_subsets,
     is_development,
     partition,
@@ -41,6 +40,7 @@ from hatedebias.data.columns import (
     numbers,
     printable,
 )
+from .demo import demo_tables
 from .labels import Labelled, read_labelled
 from .options import TableOptions
 from .tables import read_table, source_name

@@ -23,8 +23,8 @@ import regex
 from py3langid.langid import MODEL_FILE, LanguageIdentifier
 from scipy import sparse
 
-from .benchmark import SWEAR_WORDS
 from .columns import cell_lists, column, fault, has_column, name_key, tidy
+from .demo import SWEAR_WORDS
 from .formats import UNPACKERS
 from .sources import fetch
 from .tables import read_chunks

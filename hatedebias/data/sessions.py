@@ -23,7 +23,8 @@ import numpy as np
 import pandas as pd
 
 from . import columns
-from .benchmark import SWEAR_WORDS, demo_posts, read_release
+from .benchmark import read_release
+from .demo import SWEAR_WORDS, demo_posts
 from .labels import read_labelled
 from .options import SessionOptions
 from .sources import fetch

@@ -282,7 +282,7 @@ DEMO_SIZES = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2
 def _demo_tokenizer() -> Any:
     from transformers import BertTokenizer
 
-    from hatedebias.data.benchmark import demo_words
+    from hatedebias.data.demo import demo_words
 
     letters = [*string.ascii_lowercase, *string.digits]
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]

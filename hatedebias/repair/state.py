@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.benchmark import SWEAR_WORDS
+from ..data.demo import SWEAR_WORDS
 from ..evaluation.slices import Slice
 from ..support.files import digest, file_digest, write_json
 from ..support.messages import InputError

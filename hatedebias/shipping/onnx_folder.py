@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tokenizers import Tokenizer
 
-from ..data.benchmark import demo_posts
+from ..data.demo import demo_posts
 from ..models.encoder import PADS
 from ..models.pretrained import quietly
 from ..models.scorer import Scorer

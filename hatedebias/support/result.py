@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['guarded', 'write', 'as_json', 'Result']
 
-# %% ../../nbs/support/result.ipynb #691a6cc5
+# %% ../../nbs/support/result.ipynb #b37c8648
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
-from .document import Chart
 from .templates import Document
 from .text import guard_formula
 from .writer import publish
@@ -32,15 +31,13 @@ def guarded(table: "pd.DataFrame") -> "pd.DataFrame":
             table.isetitem(i, table.iloc[:, i].astype(object).map(guard).astype(object))
     return table
 
-# %% ../../nbs/support/result.ipynb #5f759ee3
+# %% ../../nbs/support/result.ipynb #d9ab0d86
 _UNDATED = {".png": {"Software": None}, ".pdf": {"CreationDate": None}}
 
 
 def write(path: Path, content: Any) -> None:
-    "Write a `Document`, a `Chart` or Matplotlib figure, a DataFrame, text, or anything else as JSON."
-    if isinstance(content, Chart):
-        content = content.draw()
-    if hasattr(content, "markdown"):
+    "Write a `Document`, a Matplotlib figure, a DataFrame, text, or anything else as JSON."
+    if isinstance(content, Document):
         content = {".html": content.html, ".md": content.markdown, ".tex": content.latex}[path.suffix]()
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix in _UNDATED:
@@ -60,7 +57,7 @@ def as_json(figures: object) -> Any:
     "Dataclasses, tuples, paths, DataFrames and NumPy's numbers as the lists and dictionaries of strict JSON."
     return json.loads(to_json(figures, inf_nan_mode="null", fallback=_listed))
 
-# %% ../../nbs/support/result.ipynb #5de99913
+# %% ../../nbs/support/result.ipynb #ba251fa1
 class Result:
     """What every function of the package returns. `print` gives its summary, and a notebook shows it as HTML.
 
@@ -91,7 +88,7 @@ class Result:
         "False only if a limit was set and not met."
         return True
 
-    def document(self) -> Any:
+    def document(self) -> Document:
         "The result for a reader, with the methods `text`, `html`, `markdown` and `latex`."
         raise NotImplementedError
 

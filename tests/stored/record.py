@@ -92,7 +92,7 @@ def interface(checkout):
 
 
 def inputs(checkout):
-    from hatedebias.data.benchmark import demo_posts
+    from hatedebias.data.demo import demo_posts
     from hatedebias.data.sessions import demo_sessions
 
     posts = demo_posts(1200, seed=5)
