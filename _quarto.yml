@@ -111,6 +111,7 @@ website:
               - evaluation/slices.ipynb
               - evaluation/gaps.ipynb
               - evaluation/intervals.ipynb
+              - evaluation/estimates.ipynb
               - evaluation/resampling.ipynb
               - evaluation/breakdown.ipynb
           - section: Models
