@@ -6,9 +6,10 @@
 __all__ = ['ROWS_A_PAGE', 'PROSE', 'BAR_WIDTH', 'Bold', 'plain', 'percent', 'as_markdown', 'as_latex', 'Bar', 'html_macros',
            'text_table', 'markdown_table', 'latex_table', 'html_table']
 
-# %% ../../nbs/support/formatting.ipynb #9910cb29
+# %% ../../nbs/support/formatting.ipynb #199c7757
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -51,7 +52,7 @@ def as_latex(value: object) -> str:
     text = re.sub(r"^[\[*]", r"{\g<0>}", text)  # it would be read as part of the \\ or \item before it
     return rf"\textbf{{{text}}}" if isinstance(value, Bold) else text
 
-# %% ../../nbs/support/formatting.ipynb #bea38efd
+# %% ../../nbs/support/formatting.ipynb #28a080f9
 @dataclass(frozen=True)
 class Bar:
     "`value` on an axis from 0 to `top`, with its interval, and a tick at the `reference` that it is compared with."
@@ -65,6 +66,10 @@ class Bar:
     def at(self, value: float | None) -> str:
         "Where `value` lies on the axis, for CSS. Empty if it is undefined."
         return "" if value is None or math.isnan(value) else f"{min(max(value / self.top, 0), 1):.1%}"
+
+    @property
+    def width(self) -> str:
+        return self.at(self.value)
 
 
 @cache
@@ -117,7 +122,7 @@ def latex_table(cells: pd.DataFrame, caption: str, keys: int) -> str:
         ]
     return "\n".join(lines)
 
-# %% ../../nbs/support/formatting.ipynb #906d8942
+# %% ../../nbs/support/formatting.ipynb #b90ca018
 PROSE = 16  # a cell with this many letters is a phrase, which is set to the left and given this much room
 BAR_WIDTH = 12
 
@@ -136,8 +141,10 @@ def _least_width(heading: str, column: pd.Series) -> int:
     return 2 + max([{"bar": BAR_WIDTH, "prose": PROSE, "": 1}[kind], *widths])
 
 
-def html_table(cells: pd.DataFrame, caption: str, keys: int) -> str:
+def html_table(cells: pd.DataFrame, caption: str, keys: int, steps: Sequence[pd.DataFrame] = ()) -> str:
+    "`steps` are the same table at each step of a slider."
     headings, columns = list(map(plain, cells.columns)), [column for _, column in cells.items()]
     kinds = ["key" if number < keys else _kind(column) for number, column in enumerate(columns)]
     characters = sum(map(_least_width, headings, columns))
-    return str(html_macros().table(headings, kinds, cells.astype(object).to_numpy(), caption, characters))
+    rows, *stepped = (table.astype(object).to_numpy() for table in (cells, *steps))
+    return str(html_macros().table(headings, kinds, rows, caption, characters, stepped))

@@ -5,12 +5,13 @@
 # %% auto #0
 __all__ = ['Form', 'Markup', 'fenced', 'Parts', 'Document', 'show_table']
 
-# %% ../../nbs/support/templates.ipynb #d0d165c1
+# %% ../../nbs/support/templates.ipynb #fc97e3ff
 import base64
+import hashlib
 import io
 import re
 import textwrap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -45,7 +46,7 @@ def fenced(text: str, language: str) -> Markup:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return Markup(f"\n\n{fence}{language}\n{text}\n{fence}\n\n")
 
-# %% ../../nbs/support/templates.ipynb #652751fc
+# %% ../../nbs/support/templates.ipynb #10a7db0f
 @dataclass(frozen=True)
 class Parts:
     "The functions that a template calls, for one format."
@@ -78,12 +79,29 @@ class Parts:
         return fenced("\n".join(map(plain, text.splitlines())), language)
 
     def section(self, id: str = "", tone: str = "", folded: str = "", *, caller: Callable[[], str]) -> Markup:
-        if folded and not self.whole:
+        if folded and not self.whole and tone != "offensive":
             return Markup()
         if not self.html:
             return Markup(f"\n\n{folded and '## ' + as_markdown(folded)}\n\n{caller()}\n\n")
         opening = html_macros().open_section(id if self.whole else "", tone, folded)
-        return Markup(self.raw(opening) + caller() + self.raw("</div></section>" if folded else "</section>"))
+        return Markup(self.raw(opening) + caller() + self.raw(html_macros().close_section(tone, folded)))
+
+    def key(self, bar: str, line: str, tick: str) -> Markup:
+        return self.raw(html_macros().key(bar, line, tick)) if self.html else Markup()
+
+    def slider(
+        self,
+        name: str,
+        steps: Sequence[str],
+        tables: Sequence[pd.DataFrame],
+        start: int,
+        *,
+        caller: Callable[[], str],
+    ) -> Markup:
+        if self.form != "page":
+            return Markup(caller())
+        opening = html_macros().open_slider(name, steps, start, html_table(tables[start], "", 1, tables))
+        return Markup(self.raw(opening) + caller() + self.raw("</div>"))
 
     def chart(self, figure: Any, caption: str, name: str = "chart") -> Markup:
         "Markdown and LaTeX refer to the chart as `name`.png and `name`.pdf."
@@ -154,7 +172,7 @@ def _latex(node: SyntaxTreeNode) -> str:
     inner = "".join(map(_latex, node.children))
     return inner if node.is_root else _LATEX.get(node.tag, "%s") % inner
 
-# %% ../../nbs/support/templates.ipynb #f16841ef
+# %% ../../nbs/support/templates.ipynb #82a71707
 @cache
 def _compiled(template: str) -> Any:
     def escape(value: object) -> str:
@@ -167,12 +185,15 @@ def _compiled(template: str) -> Any:
     return environment.from_string(template)
 
 
+def _asset(name: str) -> str:
+    return files("hatedebias.support").joinpath(name).read_text(encoding="utf-8")
+
+
 @cache
 def _style() -> str:
-    sheet = files("hatedebias.support").joinpath("page.css").read_text(encoding="utf-8")
-    return " ".join(re.sub(r"/\*.*?\*/", "", sheet, flags=re.S).split())
+    return " ".join(re.sub(r"/\*.*?\*/", "", _asset("page.css"), flags=re.S).split())
 
-# %% ../../nbs/support/templates.ipynb #5a22af31
+# %% ../../nbs/support/templates.ipynb #08e96892
 class Document:
     "What a result says, in any of four formats. Every string in it is plain text, which each format escapes."
 
@@ -181,9 +202,8 @@ class Document:
 
     def _fill(self, form: Form) -> str:
         parts = Parts(form)
-        offered = {
-            name: getattr(parts, name) for name in ("table", "facts", "code", "chart", "section", "whole")
-        }
+        names = ("table", "facts", "code", "chart", "key", "section", "slider", "whole")
+        offered = {name: getattr(parts, name) for name in names}
         return _compiled(self._template).render(offered | self._values)
 
     def _tree(self, form: Form) -> SyntaxTreeNode:
@@ -202,11 +222,13 @@ class Document:
         return "% Needs \\usepackage{booktabs,graphicx}\n" + _latex(self._tree("latex"))
 
     def html(self) -> str:
-        "A whole page, which has no script and loads nothing."
+        "A whole page, which loads nothing."
         tree = self._tree("page")
         title = next((_text(node) for node in tree.children if node.tag == "h1"), "")
         body = _parser().renderer.render(tree.to_tokens(), _parser().options, {})
-        return str(html_macros().page(title, body, _style()))
+        script = _asset("page.js") if '<div class="slider"' in body else ""
+        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+        return str(html_macros().page(title, body, _style(), script, digest))
 
     def _repr_html_(self) -> str:
         body = _parser().render(self._fill("notebook"))
