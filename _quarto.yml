@@ -95,6 +95,7 @@ website:
               - data/formats.ipynb
               - data/packed.ipynb
               - data/tables.ipynb
+              - data/writers.ipynb
               - data/values.ipynb
               - data/columns.ipynb
               - data/labels.ipynb

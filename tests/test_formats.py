@@ -18,7 +18,7 @@ from hatedebias.data import formats
 from hatedebias.data.formats import MAX_CELL
 from hatedebias.data.lexicon import load_terms
 from hatedebias.data.tables import read_chunks, read_table
-from hatedebias.shipping.predict import WRITERS
+from hatedebias.data.writers import WRITERS
 
 TABLE = pd.DataFrame({"text": ["NA", "très\nbien", "c", "d"], "label": list("0101"), "lang": list("aabb")})
 CELLS = TABLE.to_dict("list")
