@@ -3,6 +3,7 @@
 import gc
 import os
 import socket
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,12 @@ def isolated(tmp_path, monkeypatch, closed_port):
     monkeypatch.setenv("HATEDEBIAS_MIRROR", f"http://127.0.0.1:{closed_port}")
     monkeypatch.delenv("HATEDEBIAS_DATA", raising=False)
     monkeypatch.chdir(tmp_path)
+    imported = set(sys.modules)
+    yield
+    # A module that one test's user wrote would be part of the version of every later test's methods.
+    for name in sys.modules.keys() - imported:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(str(tmp_path.parent)):
+            del sys.modules[name]
 
 
 @pytest.fixture

@@ -59,6 +59,7 @@ def everything_in(folder):
         ("rose hill", "rose h"),
         ("Sunny Lantern", "lantern"),
         ("priya", "priya"),
+        ("mister pickle", "pickle"),
         ("12 lantern lane", "lantern"),
         ("lantern street", "lantern"),
         ("seven seven nine", "nine"),
