@@ -162,6 +162,8 @@ website:
               - reports/study.ipynb
           - section: Auditing
             contents:
+              - auditing/log.ipynb
+              - auditing/answers.ipynb
               - auditing/inputs.ipynb
               - auditing/classifiers.ipynb
               - auditing/text_slices.ipynb

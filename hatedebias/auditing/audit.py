@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'FILES', 'Audit', 'audit']
 
-# %% ../../nbs/auditing/audit.ipynb #83cd5381
+# %% ../../nbs/auditing/audit.ipynb #29c2be75
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -19,7 +19,8 @@ import pandas as pd
 
 from .classifiers import is_stored, open_model, source_file
 from .gate import Gate, gate
-from .inputs import Decisions, Log, as_log, read_decisions, read_rows, role_of, run_model
+from .inputs import Decisions, read_decisions, role_of, run_model, saved_decisions
+from .log import Log, read_log
 from .measures import Attribute, Figures, measure
 from .options import AuditOptions, refuse_conflicts
 from .page import audit_document
@@ -28,7 +29,7 @@ from .summary import NextStep, findings, next_step
 from .text_slices import Choice, choose_slices
 from ..data import columns
 from ..data.identity import hatecheck_language, load_hatecheck
-from ..data.labels import Labelled, leave_out
+from ..data.labels import leave_out
 from ..data.tables import source_name
 from ..models.serving import TextScorer
 from ..support.messages import InputError
@@ -198,7 +199,7 @@ def _old_decisions(options: AuditOptions, table: pd.DataFrame, log: Log) -> Deci
         )
         raise InputError(f"--against {reading}. {cause}") from error
 
-# %% ../../nbs/auditing/audit.ipynb #d93c9635
+# %% ../../nbs/auditing/audit.ipynb #769043a9
 def _with_probes(
     figures: Figures, options: AuditOptions, scorer: TextScorer, log: Log, hatecheck: pd.DataFrame | None
 ) -> Figures:
@@ -222,13 +223,6 @@ def _with_probes(
         figures, probes=probes, hatecheck=probes.hatecheck, classifier=classifier, warnings=warnings
     )
 
-
-def _saved_decisions(options: AuditOptions, rows: Labelled) -> Decisions:
-    label = None if rows.label is None else options.label
-    roles = {"score": options.score, "prediction": options.prediction, "label": label}
-    names = {role: name for role, name in roles.items() if name}
-    return read_decisions(rows.table, names, options.threshold, options.positive, options.model_positive)
-
 # %% ../../nbs/auditing/audit.ipynb #59d51cc5
 def _gate(figures: Figures, options: AuditOptions, log: Log, decided: Decisions, rows: int) -> Gate | None:
     "`rows` counts the log's posts before those without a score were left out."
@@ -241,19 +235,19 @@ def _gate(figures: Figures, options: AuditOptions, log: Log, decided: Decisions,
     reason = f"{unscored:,} of {rows:,} posts have no score. To gate on the rest, give --skip-blank."
     return replace(result, reasons=[*result.reasons, reason])
 
-# %% ../../nbs/auditing/audit.ipynb #9d2e2683
-def _run(options: AuditOptions, rows: Labelled, log: Log, choice: Choice, sources: Sequence[Path]) -> Audit:
+# %% ../../nbs/auditing/audit.ipynb #dd23feb8
+def _run(options: AuditOptions, log: Log, choice: Choice, sources: Sequence[Path]) -> Audit:
     hatecheck = load_hatecheck(options.language) if options.hatecheck else None
     scorer, threshold = None, None
     if options.model is not None:
         loading = {"revision": options.revision, "max_length": options.max_length}
         scorer = open_model(options.model, options.model_positive, options.device, **loading)
         threshold = _model_threshold(options.threshold, scorer)
-    old = None if options.against is None else _old_decisions(options, rows.table, log)
+    old = None if options.against is None else _old_decisions(options, log.table, log)
     if scorer:
         decided = run_model(scorer, log.texts or [], threshold, options.quiet)
     else:
-        decided = _saved_decisions(options, rows)
+        decided = saved_decisions(log, options)
 
     unscored = {"no score": decided.flagged < 0} | ({"no old score": old.flagged < 0} if old else {})
     kept, left_out = leave_out(source_name(options.data), unscored)
@@ -263,14 +257,14 @@ def _run(options: AuditOptions, rows: Labelled, log: Log, choice: Choice, source
         figures = Figures(classifier=decided.classifier, resamples=options.resamples)
     else:
         figures = measure(log, decided, choice, options, old)
-        figures = replace(figures, data=source_name(options.data), rows_left_out=rows.left_out | left_out)
+        figures = replace(figures, data=source_name(options.data), rows_left_out=log.left_out | left_out)
     if scorer:
         figures = _with_probes(figures, options, scorer, log, hatecheck)
-    figures = replace(figures, gate=_gate(figures, options, log, decided, len(rows.table)))
+    figures = replace(figures, gate=_gate(figures, options, log, decided, len(kept)))
     predictions = {"id": log.ids, "label": log.label, "score": decided.score, "prediction": decided.flagged}
     return Audit(figures, next_step(figures, options), pd.DataFrame(predictions), sources)
 
-# %% ../../nbs/auditing/audit.ipynb #bb770263
+# %% ../../nbs/auditing/audit.ipynb #1b275b2b
 @takes(AuditOptions)
 def audit(options: AuditOptions) -> Audit:
     """
@@ -284,8 +278,7 @@ def audit(options: AuditOptions) -> Audit:
     """
     refuse_conflicts(options)
     hatecheck_language(options.language)
-    rows = Labelled(pd.DataFrame(), None, {}) if options.data is None else read_rows(options)
-    log = as_log(rows, options)
+    log = read_log(options)
     choice = Choice() if log.texts is None else choose_slices(options.slices, options.lexicon)
     if options.max_excess is not None and not (choice.listed or choice.dialect or choice.found or log.groups):
         raise InputError(
@@ -295,7 +288,7 @@ def audit(options: AuditOptions) -> Audit:
     read = [options.data, options.lexicon, *choice.files, *models]
     sources = [Path(one).expanduser().absolute() for one in read if isinstance(one, str | Path)]
     with nullcontext() if options.out is None else publish(options.out, "audit", FILES, sources) as draft:
-        result = _run(options, rows, log, choice, sources)
+        result = _run(options, log, choice, sources)
         if draft:
             result.save(draft)
     return result

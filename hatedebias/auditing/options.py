@@ -80,7 +80,7 @@ class GateOptions(Options):
     """Let a gate pass though some rows have no score. Such rows, with a blank, a word or a code such as -1
     among probabilities, are always left out and counted."""
 
-# %% ../../nbs/auditing/options.ipynb #dfe8b011
+# %% ../../nbs/auditing/options.ipynb #fc3509a9
 @dataclass(frozen=True)
 class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     """Find whose harmless posts a classifier flags too often, and gate a release on it.
@@ -108,8 +108,14 @@ class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     text: str | None = None  # type: ignore[assignment]  # an audit of scores needs no text
     "The column of posts; a dotted name reaches into nested fields. Without it, `text` if there is one."
     label: str = "label"
-    """The column of true labels, several with commas, or `none`. Rows with no label, such as a blank, -1 or
-    `unsure`, are left out and counted. A file with no labels gets flag rates only."""
+    """The column of true labels, several with commas, or `none`. A row with no label, such as a blank, -1 or
+    `unsure`, still counts as flagged or not. A file with no labels gets flag rates only."""
+    labels: Data = None
+    """Files from `sample`, or reviewed files, with their labels filled in. Give several with commas, in the order
+    in which they were drawn."""
+    weight: str | None = None
+    """The column that says how many posts each row stands for, or `none`. Without it, `weight` or `sample_weight`
+    if there is one."""
     examples: Annotated[int, Interval(ge=0, le=100)] = 0
     "Show this many wrongly flagged posts from each harmed slice. The report then holds users' posts."
     show_words: bool = False
@@ -117,9 +123,20 @@ class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     out: str | Path | None = None
     "A folder for `audit.html`, `metrics.json` and `predictions.csv`."
 
-# %% ../../nbs/auditing/options.ipynb #1ee63757
+# %% ../../nbs/auditing/options.ipynb #f0411208
 GATES = ("against", "max_gap", "max_excess", "min_recall")
-_OF_A_FILE = ("attributes", "text", "score", "prediction", "positive", "label_cut", "slices", "examples")
+_OF_A_FILE = (
+    "attributes",
+    "text",
+    "score",
+    "prediction",
+    "positive",
+    "label_cut",
+    "slices",
+    "examples",
+    "labels",
+    "weight",
+)
 _OF_A_MODEL = ("probes", "hatecheck", "max_length", "revision")
 _OF_THE_OLD = ("against_threshold", "against_positive", "against_revision")
 

@@ -373,7 +373,7 @@ def _read_columns(
         read_table(data, absent, encoding=encoding, only=only)  # its error lists the file's columns
     return table
 
-# %% ../../nbs/data/labels.ipynb #33bc4c8d
+# %% ../../nbs/data/labels.ipynb #06ccf187
 def read_labelled(
     data: Any,
     label: str | None,
@@ -384,6 +384,7 @@ def read_labelled(
     label_cut: float | None = None,
     encoding: str | None = None,
     only: bool = True,
+    keep_unlabelled: bool = False,
 ) -> Labelled:
     "The labelled posts of a table. With `label=None` no labels are read; without `only`, every column is kept."
     required = [*needed, label] if label and label not in optional else needed
@@ -392,7 +393,8 @@ def read_labelled(
     label_columns = columns.column_names(table, label) if label else []
     if not label or not has_column(table, label_columns[0]):
         return Labelled(table, None, {})
-    truth = _truth(table, label, positive, label_cut)
+    blank = keep_unlabelled and all(columns.is_blank(column(table, name)).all() for name in label_columns)
+    truth = np.full(len(table), NO_LABEL) if blank else _truth(table, label, positive, label_cut)
     named = [
         part for name in (*needed, *optional) if name != label for part in columns.column_names(table, name)
     ]
@@ -414,10 +416,12 @@ def read_labelled(
         merged = {"further ratings of a post": len(post) - len(table)}
         dropped.update(RATERS)
 
+    table = table.loc[:, [key in in_use or key not in dropped for key in map(name_key, table.columns)]]
+    if keep_unlabelled:
+        return Labelled(table, truth.clip(NO_LABEL) if truth.max() >= 0 else None, merged)
     kept, left_out = leave_out(
         source_name(data), {"no label": truth == NO_LABEL, "raters tied": truth == TIED}
     )
-    table = table.loc[:, [key in in_use or key not in dropped for key in map(name_key, table.columns)]]
     return Labelled(table[kept] if left_out else table, truth[kept], merged | left_out)
 
 # %% ../../nbs/data/labels.ipynb #209ebe3c
