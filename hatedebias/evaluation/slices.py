@@ -6,7 +6,7 @@
 __all__ = ['WITHHELD', 'Slice', 'Slices', 'from_matrix', 'from_masks', 'from_terms', 'join', 'distinct_cells', 'from_column',
            'ratio', 'plain', 'records', 'Counts', 'binary', 'total', 'count', 'count_known', 'gap']
 
-# %% ../../nbs/evaluation/slices.ipynb #d16a7d89
+# %% ../../nbs/evaluation/slices.ipynb #4659b319
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
@@ -16,12 +16,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from ..data.columns import printable
+from ..data.columns import short_name
 from ..data.lexicon import Lexicon, in_english
 from ..support.messages import InputError
 from ..support.text import without_links
 
-# %% ../../nbs/evaluation/slices.ipynb #1d6b664a
+# %% ../../nbs/evaluation/slices.ipynb #9fa3d9a1
 WITHHELD = "withheld phrase "
 
 
@@ -42,9 +42,9 @@ class Slice(NamedTuple):
     @property
     def title(self) -> str:
         "Its name for a reader: `women`, `age = young`, or a found phrase in quotation marks."
-        name = printable(self.name, 40)
+        name = short_name(self.name)
         if self.column:
-            return f"{printable(self.column, 40)} = {name}"
+            return f"{short_name(self.column)} = {name}"
         return f"“{name}”" if self.kind == "found" and not self.withheld else name
 
     @classmethod
