@@ -265,9 +265,12 @@ def test_older_runs_count_until_the_method_is_shown_to_have_changed(tiny, edit):
         return run(order, "test-mine", epochs=5, **plugin(term), **tiny)
 
     mine("a")
-    edit("training/loop.py")
+    edit("debiasers/adversarial.py")
     mine("g")
     assert orders() == [["a", "g"]]
+    edit("training/loop.py")
+    mine("e")
+    assert orders() == [["e"]]
     mine("c", "out.h.sum() * 0")  # an edit, and nothing to show that it was harmless
     assert orders() == [["c"]]
     mine("a", "out.h.sum() * 0")
@@ -285,6 +288,15 @@ def test_a_methods_quick_default_leaves_the_paper_and_stored_runs_alone(tiny, sm
     assert orders() == [["a"], ["a"]]
     for method, settings in (("clf+cl", {"preset": "paper"}), ("er+cl", {}), ("clf+cl", {"alpha": 0.1})):
         assert configure(method, **small | settings).describe().settings["alpha"] == 0.1
+
+
+@pytest.mark.parametrize("method", [*PRESETS["quick"].by_method, "clf-nobir+atc"])
+def test_a_method_that_does_nothing_changes_no_tuned_value_and_takes_none(small, method):
+    class Idle(Method, name="test-idle"):
+        alpha: float = 7.0
+
+    alone, joined = (configure(name, **small).parts for name in (method, f"{method}+test-idle"))
+    assert dict(joined) == dict(alone) | {Idle: {"alpha": 7.0}}
 
 
 def test_papermill_is_not_patched_for_another_notebook(root):

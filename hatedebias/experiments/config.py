@@ -117,7 +117,7 @@ def _refuse_unread(method: str, given: Iterable[str], known: list[str], others: 
             )
         raise unknown("setting", setting, [*known, *others])
 
-# %% ../../nbs/experiments/config.ipynb #4a63ba5d
+# %% ../../nbs/experiments/config.ipynb #b619b2b3
 def resolve(
     method: str,
     given: Mapping[str, Any],
@@ -132,20 +132,27 @@ def resolve(
     given = {setting: value for setting, value in given.items() if value is not None}
     general_names = [setting.name for setting in fields(general)]
     _refuse_unread(name, given, [*sorted(settings_of(method)), *general_names], others)
-    for_parts = by_method.get("+".join(kind.name for kind in classes), {})
-    from_parts = [kind.defaults for kind in classes]
-    layers = [defaults or {}, *from_parts, for_parts, from_alias, by_method.get(name, {})]
-    usual = {setting: value for layer in layers for setting, value in layer.items()}
+    parts, typed = {kind.name for kind in classes}, set(name.split("+"))
+    tuned = {frozenset(names.split("+")): values for names, values in by_method.items()}
+    joined = [names for names in sorted(tuned, key=len) if names <= parts | typed]
 
-    def validated(values: Mapping[str, Any]) -> list[dict[str, Any]]:
+    def usual(part: type[Method] | None) -> dict[str, Any]:
+        "The defaults that `part` gets, or the general settings."
+        for_parts = [tuned[names] for names in joined if names <= parts and (not part or part.name in names)]
+        for_alias = [tuned[names] for names in joined if not names <= parts]
+        layers = [defaults or {}, *(kind.defaults for kind in classes), *for_parts, from_alias, *for_alias]
+        return {setting: value for layer in layers for setting, value in layer.items()}
+
+    def validated(changes: Mapping[str, Any]) -> list[dict[str, Any]]:
         "The general settings, then each part's."
-        parts = [
-            kind(**{name: values[name] for name in kind.settings() if name in values}) for kind in classes
-        ]
-        own = [{setting: getattr(part, setting) for setting in part.settings()} for part in parts]
-        return [asdict(general.picked_from(values)), *own]
+        found = [asdict(general.picked_from(usual(None) | dict(changes)))]
+        for kind in classes:
+            values = usual(kind) | dict(changes)
+            part = kind(**{setting: values[setting] for setting in kind.settings() if setting in values})
+            found.append({setting: getattr(part, setting) for setting in part.settings()})
+        return found
 
-    without, chosen = validated(usual), validated(usual | given)
+    without, chosen = validated({}), validated(given)
     overrides = {
         setting: value
         for before, after in zip(without, chosen)

@@ -148,7 +148,7 @@ def _library_name(value: Any) -> str | None:
     module = value.__name__ if inspect.ismodule(value) else str(getattr(value, "__module__", None))
     return f"{module}:{value.__name__}" if _is_library(module) else None
 
-# %% ../../nbs/experiments/version.ipynb #10b3e0cd
+# %% ../../nbs/experiments/version.ipynb #3aa72eb0
 TRAINS_AND_SCORES = (
     *("data", "evaluation", "models", "training", *METHOD_FOLDERS),
     *("support/text.py", "experiments/config.py", "experiments/stages.py"),
@@ -169,7 +169,8 @@ def code_version(parts: Sequence[type[Method]]) -> tuple[str, str]:
     bases = [base for kind in parts for base in kind.__mro__ if base not in Method.__mro__]
     classes = [kind for kind in bases if issubclass(kind, Method) or not _is_library(kind.__module__)]
     definitions = [_definition(kind, classes) for kind in classes]
-    method_code = digest([definition.own for definition in definitions])
+    shared = source_digest(*(name for name in TRAINS_AND_SCORES if name not in METHOD_FOLDERS))
+    method_code = digest(shared, [definition.own for definition in definitions])
     context: list[object] = [definition.context for definition in definitions]
     if not all(kind.__module__.startswith("hatedebias.") for kind in classes):
         context += _users_modules()

@@ -46,7 +46,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def store_folder() -> Path:
     return Path(os.environ.get("HATEDEBIAS_RUNS") or "runs").expanduser().absolute()
 
-# %% ../../nbs/store/runs.ipynb #99884687
+# %% ../../nbs/store/runs.ipynb #a21fb5d8
 @dataclass(frozen=True)
 class Configuration:
     "`settings` has every setting of the run and of its method's `parts`, and `overrides` those that the user changed."
@@ -62,7 +62,7 @@ class Configuration:
     revision: str  # the encoder's commit or digest; "none" for a method without an encoder
     own_model: bool = False  # the method, not the preset or the user, chose the encoder
     code: str | None = None  # a digest of all the code that trained and scored
-    method_code: str | None = None  # a digest of the method's own definition
+    method_code: str | None = None  # a digest of the method's own definition, and of the code that trains it
     inputs: str | None = None  # a digest of what else the method read, such as a lexicon
 
     @classmethod
@@ -379,7 +379,7 @@ def stored_runs(store: str | Path | None = None) -> list[Run]:
     files = Path(store or store_folder()).expanduser().glob("results/*/run.json")
     return sorted((Run(file.parent) for file in files), key=lambda run: run.finished)
 
-# %% ../../nbs/store/runs.ipynb #d0a2951a
+# %% ../../nbs/store/runs.ipynb #53854330
 SCORE_TOLERANCE = 0.01  # room for another machine's arithmetic
 
 
@@ -403,8 +403,8 @@ def _agree(old: Sequence[Run], new: Sequence[Run]) -> bool:
         return all(same_scores(old_stages[stage].scores(), new_stages[stage].scores()) for stage in shared)
     before, after = old[-1].configuration, new[-1].configuration
     return (
-        before.method_code in (None, after.method_code)
-        and before.inputs in (None, after.inputs)
+        before.method_code == after.method_code is not None
+        and before.inputs == after.inputs
         and before.revision == after.revision
     )
 
