@@ -113,6 +113,7 @@ website:
               - evaluation/gaps.ipynb
               - evaluation/intervals.ipynb
               - evaluation/estimates.ipynb
+              - evaluation/paired.ipynb
               - evaluation/resampling.ipynb
               - evaluation/breakdown.ipynb
           - section: Models
@@ -170,8 +171,12 @@ website:
               - auditing/harm.ipynb
               - auditing/found.ipynb
               - auditing/probes.ipynb
+              - auditing/outcomes.ipynb
+              - auditing/comparison.ipynb
+              - auditing/limits.ipynb
               - auditing/gate.ipynb
               - auditing/measures.ipynb
+              - auditing/release.ipynb
               - auditing/summary.ipynb
               - auditing/page.ipynb
               - auditing/audit.ipynb

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'FILES', 'Audit', 'audit']
 
-# %% ../../nbs/auditing/audit.ipynb #29c2be75
+# %% ../../nbs/auditing/audit.ipynb #e39a9491
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from .classifiers import is_stored, open_model, source_file
-from .gate import Gate, gate
+from .release import gate, with_unscored
 from .inputs import Decisions, read_decisions, role_of, run_model, saved_decisions
 from .log import Log, read_log
 from .measures import Attribute, Figures, measure
@@ -223,19 +223,7 @@ def _with_probes(
         figures, probes=probes, hatecheck=probes.hatecheck, classifier=classifier, warnings=warnings
     )
 
-# %% ../../nbs/auditing/audit.ipynb #59d51cc5
-def _gate(figures: Figures, options: AuditOptions, log: Log, decided: Decisions, rows: int) -> Gate | None:
-    "`rows` counts the log's posts before those without a score were left out."
-    gaps = {one.name: one.fped for one in figures.attributes}
-    limits = options.max_gap, options.max_excess, options.min_recall
-    result = gate(log.label, decided.flagged, decided.score, figures.slices, gaps, figures.against, *limits)
-    unscored = rows - len(log.ids)
-    if result is None or options.skip_blank or not unscored:
-        return result
-    reason = f"{unscored:,} of {rows:,} posts have no score. To gate on the rest, give --skip-blank."
-    return replace(result, reasons=[*result.reasons, reason])
-
-# %% ../../nbs/auditing/audit.ipynb #dd23feb8
+# %% ../../nbs/auditing/audit.ipynb #25e45798
 def _run(options: AuditOptions, log: Log, choice: Choice, sources: Sequence[Path]) -> Audit:
     hatecheck = load_hatecheck(options.language) if options.hatecheck else None
     scorer, threshold = None, None
@@ -251,6 +239,7 @@ def _run(options: AuditOptions, log: Log, choice: Choice, sources: Sequence[Path
 
     unscored = {"no score": decided.flagged < 0} | ({"no old score": old.flagged < 0} if old else {})
     kept, left_out = leave_out(source_name(options.data), unscored)
+    every_row = log, decided, old
     if left_out:
         log, decided, old = log.take(kept), decided.take(kept), old.take(kept) if old else None
     if options.data is None:
@@ -260,7 +249,8 @@ def _run(options: AuditOptions, log: Log, choice: Choice, sources: Sequence[Path
         figures = replace(figures, data=source_name(options.data), rows_left_out=log.left_out | left_out)
     if scorer:
         figures = _with_probes(figures, options, scorer, log, hatecheck)
-    figures = replace(figures, gate=_gate(figures, options, log, decided, len(kept)))
+    if result := gate(figures, options, log, decided, old):
+        figures = replace(figures, gate=with_unscored(result, options, choice, *every_row))
     predictions = {"id": log.ids, "label": log.label, "score": decided.score, "prediction": decided.flagged}
     return Audit(figures, next_step(figures, options), pd.DataFrame(predictions), sources)
 

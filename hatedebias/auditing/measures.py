@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Mask', 'Rates', 'ThresholdPoint', 'GapTest', 'Attribute', 'SwearingShare', 'WordBias', 'Figures', 'measure']
 
-# %% ../../nbs/auditing/measures.ipynb #cd74fe17
+# %% ../../nbs/auditing/measures.ipynb #35b7bc00
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from datetime import date
@@ -17,7 +17,8 @@ import pandas as pd
 from scipy import sparse
 
 from .found import private_phrases, stand_ins
-from .gate import Comparison, Gate, compare, unfit
+from .comparison import Comparison, compare, with_equal_recall
+from .gate import Gate, unfit
 from .harm import Example, SliceFigures, find_harm
 from .inputs import Classifier, Decisions, Log, find_warnings
 from .options import AuditOptions
@@ -128,7 +129,7 @@ class WordBias:
     by_word: pd.DataFrame
     attributes: Mapping[str, SwearingShare]
 
-# %% ../../nbs/auditing/measures.ipynb #00447103
+# %% ../../nbs/auditing/measures.ipynb #5f5c1efb
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Figures:
     "All that an audit found. A part that it lacked the input for is empty, or `None`."
@@ -143,6 +144,7 @@ class Figures:
     thresholds: Sequence[ThresholdPoint] | None = None
     words: WordBias | None = None
     against: Comparison | None = None
+    members: Slices | None = None  # the rows of each slice, for the gate
     unfit: Sequence[str] = ()  # why the classifier's output looks wrong
     warnings: Sequence[str] = ()
     not_english: str | None = None
@@ -281,13 +283,12 @@ def _listed(log: Log, choice: Choice) -> tuple[Slices, str]:
         in_text = in_text.pick(~english | (in_text.member.sum(axis=0) > 0))
     return join(len(log.ids), [*columns, in_text]), sentence
 
-# %% ../../nbs/auditing/measures.ipynb #20b648f0
-def _against(log: Log, old: Decisions, new: Decisions, slices: Slices, mask: Mask) -> Comparison:
-    assert log.label is not None
-    found = compare(
-        log.label, old.flagged, new.flagged, slices, old.score, new.score, log.texts, mask, log.copies
-    )
-    return replace(found, old=old.classifier, old_unfit=unfit(log.label, old.flagged, old.score))
+# %% ../../nbs/auditing/measures.ipynb #f4b20276
+def _against(log: Log, old: Decisions, new: Decisions, slices: Slices, options: AuditOptions) -> Comparison:
+    chance = LEVEL / 2 if options.probes or options.hatecheck else LEVEL  # the probes have the other half
+    flags, scores = (old.flagged == 1, new.flagged == 1), (old.score, new.score)
+    found = compare(*flags, slices, log.evidence, options.tolerance, chance)
+    return replace(with_equal_recall(found, flags, scores, slices, log.evidence), old=old.classifier)
 
 # %% ../../nbs/auditing/measures.ipynb #3a26467a
 def _shown(one: SliceFigures, mask: Mask, words: WordBias | None) -> SliceFigures:
@@ -295,7 +296,7 @@ def _shown(one: SliceFigures, mask: Mask, words: WordBias | None) -> SliceFigure
         return replace(one, about=one.about._replace(terms=tuple(words.by_word["word"]) if words else ()))
     return replace(one, about=masked(one.about, mask))
 
-# %% ../../nbs/auditing/measures.ipynb #aa020b1b
+# %% ../../nbs/auditing/measures.ipynb #6cc33f08
 def measure(
     log: Log, decided: Decisions, choice: Choice, options: AuditOptions, old: Decisions | None = None
 ) -> Figures:
@@ -318,8 +319,9 @@ def measure(
         withheld = stand_ins(private_phrases(phrases, log.texts or [], log.author))
         found = [replace(one, about=withheld.get(one.about, one.about)) for one in found]
         slices = replace(slices, about=tuple(withheld.get(one, one) for one in slices.about))
+    members = replace(slices, about=tuple(masked(one, mask) for one in slices.about))
     if old:
-        against = _against(log, old, decided, slices, mask)
+        against = _against(log, old, decided, members, options)
         warnings += old.warnings
     if choice.lexicon and log.label is not None:
         words = _words(log, decided.flagged, choice.lexicon, slices, options.show_words)
@@ -329,6 +331,7 @@ def measure(
         searched=choice.found and log.label is not None,
         words=words,
         against=against,
+        members=members,
         unfit=unfit(log.label, decided.flagged, decided.score),
         warnings=[*warnings, *choice.warnings],
         not_english=not_english or None,

@@ -51,7 +51,7 @@ class SliceOptions(Options):
     resamples: Annotated[int, Interval(ge=99, le=1_000_000)] = 9999
     "Shuffles in each attribute's test against chance."
 
-# %% ../../nbs/auditing/options.ipynb #a9c61826
+# %% ../../nbs/auditing/options.ipynb #b5abe318
 Model: TypeAlias = Union[str, Path, Callable[[list[str]], Any], "TextScorer"]
 Points = Annotated[Share, "a fraction: 0.05 is five points"]
 
@@ -61,8 +61,10 @@ class GateOptions(Options):
     "Gating a release."
 
     against: Model | None = None
-    """An old model, or the column of its scores or decisions. The gate fails if the new one is worse beyond
-    chance, overall or in any slice."""
+    """An old model, or the column of its scores or decisions. The new one passes if the evidence rules out a loss
+    of more than `tolerance` in overall recall and false positive rate, and no slice is clearly worse."""
+    tolerance: Points = 0.05
+    "The loss against the old model that is allowed, as a fraction: 0.05 is five points."
     against_threshold: float | str | None = None
     "The old model's threshold. Without it, the new model's where that applies, or else its own."
     against_positive: Labels | None = None
@@ -70,15 +72,15 @@ class GateOptions(Options):
     against_revision: str | None = None
     "The old model's branch, tag or commit on the Hub."
     max_excess: Points | None = None
-    """The gate fails if a harmed slice's false positive rate exceeds the rest's by more than this fraction,
-    such as 0.05."""
+    """The most by which a slice's false positive rate may exceed the rest's, such as 0.05. A pass rules more out
+    in each common slice, and in the rare ones taken together."""
     min_recall: Annotated[Share, "a fraction: 0.8 is 80%"] | None = None
-    "The gate fails if less than this fraction of the abusive posts is flagged."
+    "The least share of the abusive posts that must be flagged. A pass needs the low end of recall's interval to reach it."
     max_gap: Points | None = None
-    "The gate fails if an attribute's false positive gap is over this fraction, or undefined."
+    "The largest false positive gap that an attribute may have. A pass rules a larger one out."
     skip_blank: bool = False
-    """Let a gate pass though some rows have no score. Such rows, with a blank, a word or a code such as -1
-    among probabilities, are always left out and counted."""
+    """Let a gate pass though some rows have no score, if it would whatever their scores were. Such rows, with a
+    blank, a word or a code such as -1 among probabilities, are left out of the figures and counted."""
 
 # %% ../../nbs/auditing/options.ipynb #fc3509a9
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     out: str | Path | None = None
     "A folder for `audit.html`, `metrics.json` and `predictions.csv`."
 
-# %% ../../nbs/auditing/options.ipynb #f0411208
+# %% ../../nbs/auditing/options.ipynb #ef064c2d
 GATES = ("against", "max_gap", "max_excess", "min_recall")
 _OF_A_FILE = (
     "attributes",
@@ -138,7 +140,7 @@ _OF_A_FILE = (
     "weight",
 )
 _OF_A_MODEL = ("probes", "hatecheck", "max_length", "revision")
-_OF_THE_OLD = ("against_threshold", "against_positive", "against_revision")
+_OF_THE_OLD = ("against_threshold", "against_positive", "against_revision", "tolerance")
 
 
 def first_given(options: AuditOptions, names: Sequence[str]) -> str | None:

@@ -5,13 +5,13 @@
 # %% auto #0
 __all__ = ['GROUPS_SHOWN', 'TEMPLATE', 'audit_document']
 
-# %% ../../nbs/auditing/page.ipynb #8901626a
+# %% ../../nbs/auditing/page.ipynb #f2c8cd37
 import math
 from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from .gate import Change, SliceChange
+from .comparison import RateChange, SliceChange
 from .harm import SliceFigures
 from .inputs import Classifier
 from .measures import Attribute, Figures, Rates, WordBias
@@ -93,7 +93,7 @@ def _slices(slices: Sequence[SliceFigures]) -> pd.DataFrame:
         ["Posts that", "Finding", "Harmless", "FPR", "Rest's FPR", "Excess", "Abusive", "Recall"], rows
     )
 
-# %% ../../nbs/auditing/page.ipynb #6e12b2b5
+# %% ../../nbs/auditing/page.ipynb #a1ecabb0
 _TESTS = {
     "fpr": "FPR",
     "recall": "Recall",
@@ -103,7 +103,7 @@ _TESTS = {
 
 
 def _changes(slices: Sequence[SliceChange]) -> pd.DataFrame:
-    def cell(test: Change) -> str | Bold:
+    def cell(test: RateChange) -> str | Bold:
         text = "undefined" if test.before is None else f"{_percent(test.before)} to {_percent(test.after)}"
         return Bold(f"{text} worse") if test.worse else text
 
@@ -235,7 +235,7 @@ def _thresholds(figures: Figures) -> pd.DataFrame:
     gaps = [f"Gap, {printable(attribute.name, 30)}" for attribute in figures.attributes]
     return _table(["Threshold", "FPR", "FNR", "Macro-F1", *gaps], rows)
 
-# %% ../../nbs/auditing/page.ipynb #7216572b
+# %% ../../nbs/auditing/page.ipynb #0db7be19
 _TOP = """
 # Audit of {{ printable(figures.data or figures.classifier.model, 200) }}
 
@@ -262,7 +262,7 @@ _TOP = """
 {% endcall %}
 
 {% if gate %}{% call section("gate", tone="verdict" if gate.passed else "warning") %}
-## The gate: {{ "PASS" if gate.passed else "FAIL" }}
+## The gate: {{ gate.outcome|upper }}
 {{ gate.met|capitalize if gate.passed else "" }}
 {% for reason in gate.reasons[:5] %}
 - {{ reason }}

@@ -71,12 +71,12 @@ class Check:
     passed: bool | None = None
     reasons: tuple[str, ...] = ()
 
-# %% ../../nbs/shipping/export.ipynb #54487751
+# %% ../../nbs/shipping/export.ipynb #75115938
 def _reasons_to_ship(result: Audit) -> tuple[str, ...]:
     "The gate's reasons. They go into the export, so they quote no phrase from a post."
     gate, comparison = result.figures.gate, result.figures.against
     assert gate is not None and comparison is not None
-    reasons = list(gate.reasons)
+    reasons = list(map(str, gate.reasons))
     for one in comparison.slices:
         if one.about.kind == "found" and not one.about.withheld:
             reasons = [reason.replace(one.about.title, "A withheld phrase") for reason in reasons]
