@@ -175,6 +175,8 @@ website:
               - auditing/comparison.ipynb
               - auditing/limits.ipynb
               - auditing/gate.ipynb
+              - auditing/words.ipynb
+              - auditing/thresholds.ipynb
               - auditing/measures.ipynb
               - auditing/release.ipynb
               - auditing/summary.ipynb

@@ -10,6 +10,8 @@ import pytest
 from hypothesis import settings
 
 from hatedebias.cli import main
+from hatedebias.data import lexicon
+from hatedebias.data.sources import fetch
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -34,8 +36,26 @@ def closed_port():
         yield held.getsockname()[1]
 
 
+@pytest.fixture(scope="session")
+def word_list(tmp_path_factory):
+    """A file in the form of Surge AI's list. Its one slur is made up."""
+    path = tmp_path_factory.mktemp("surge") / "profanity_en.csv"
+    path.write_text(
+        "text,canonical_form_1,category_1\nbugger,bugger,other / general insult\n"
+        "snarfle,snarfle,racial / ethnic slurs\nsnarfles,snarfle,other / general insult\n"
+    )
+    return {path.name: path}
+
+
+@pytest.fixture
+def no_word_list(monkeypatch):
+    """Take the made-up list away, so that the real one must be fetched."""
+    monkeypatch.setattr(lexicon, "fetch", fetch)
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch, closed_port):
+def isolated(tmp_path, monkeypatch, closed_port, word_list):
+    monkeypatch.setattr(lexicon, "fetch", lambda name: word_list)
     monkeypatch.setenv("HATEDEBIAS_RUNS", str(tmp_path / "runs"))
     monkeypatch.setenv("HATEDEBIAS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("HATEDEBIAS_MIRROR", f"http://127.0.0.1:{closed_port}")
@@ -55,7 +75,7 @@ def root():
 
 
 @pytest.fixture
-def corpora(monkeypatch):
+def corpora(monkeypatch, no_word_list):
     """The folder of real corpora. CI must have it; elsewhere the test is skipped without it."""
     if CORPORA is None or not CORPORA.is_dir():
         if os.environ.get("HATEDEBIAS_REQUIRE_DATA"):

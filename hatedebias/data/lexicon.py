@@ -256,22 +256,41 @@ _STARRED = {
     "wtf": "stfu gtfo",
 }
 
-# %% ../../nbs/data/lexicon.ipynb #19384f8d
+# %% ../../nbs/data/lexicon.ipynb #49b56e4f
 def _inflected(words: dict[str, str]) -> list[tuple[str, str]]:
     return [(word + ending, word) for word, endings in words.items() for ending in ("", *endings.split())]
 
 
-def _surge(everyday: bool) -> Lexicon:
-    entries = list(_entries(fetch("surge_profanity")["profanity_en.csv"]))
-    if everyday:
-        listed = {normalise(spelling) for spelling, _ in entries}
-        more = _inflected(_COMMON) + [
-            (s, word) for word, spellings in _STARRED.items() for s in spellings.split()
-        ]
-        return Lexicon(entries + [entry for entry in more if entry[0] not in listed])
-    lexicon = Lexicon(entry for entry in entries if entry[0].isascii())
-    lexicon.digest = _digest(entries)  # stored runs name the list by this
-    return lexicon
+_SLUR_CATEGORIES = (
+    "racial / ethnic slurs",
+    "sexual orientation / gender",
+    "mental disability",
+    "physical disability",
+    "political",  # three spellings of one slur against the Chinese
+)
+
+
+def _slurs(path: Path) -> set[str]:
+    "Surge AI's spellings that are slurs."
+    table = pd.read_csv(path, dtype=str, keep_default_na=False)
+    words, categories = table.filter(like="canonical"), table.filter(like="category")
+    everyday = words.isin(["", "motherfucker", *_COMMON]).all(axis=1)
+    slur = categories.isin(_SLUR_CATEGORIES).any(axis=1) & ~everyday
+    slur |= words.iloc[:, 0].isin(table["text"][slur])
+    return set(map(normalise, table["text"][slur]))
+
+
+def _surge(name: str) -> Lexicon:
+    path = fetch("surge_profanity")["profanity_en.csv"]
+    entries = list(_entries(path))
+    if name == "surge":
+        lexicon = Lexicon(entry for entry in entries if entry[0].isascii())
+        lexicon.digest = _digest(entries)  # stored runs name the list by this
+        return lexicon
+    slurs, listed = _slurs(path), {normalise(spelling) for spelling, _ in entries}
+    starred = [(one, word) for word, spellings in _STARRED.items() for one in spellings.split()]
+    entries += [entry for entry in _inflected(_COMMON) + starred if entry[0] not in listed]
+    return Lexicon(entry for entry in entries if (normalise(entry[0]) in slurs) == (name == "slurs"))
 
 
 def _english(lexicon: Lexicon) -> Lexicon:
@@ -280,15 +299,15 @@ def _english(lexicon: Lexicon) -> Lexicon:
 
 
 def load_lexicon(name_or_path: str | Path | Lexicon = "surge") -> Lexicon:
-    "The lexicon `surge`, `swearing`, `common` or `demo`, or the one in a file."
+    "The lexicon `surge`, `swearing`, `slurs`, `common` or `demo`, or the one in a file."
     if isinstance(name_or_path, Lexicon):
         return name_or_path
     if name_or_path == "demo":
         return _english(Lexicon((word, word) for word in SWEAR_WORDS))
     if name_or_path == "common":
         return _english(Lexicon(_inflected(_COMMON)))
-    if name_or_path in ("surge", "swearing"):
-        return _english(_surge(everyday=name_or_path == "swearing"))
+    if name_or_path in ("surge", "swearing", "slurs"):
+        return _english(_surge(str(name_or_path)))
     return _from_file(
         _entries,
         name_or_path,

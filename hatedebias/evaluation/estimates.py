@@ -4,8 +4,9 @@
 
 # %% auto #0
 __all__ = ['HARMLESS', 'ABUSIVE', 'UNLABELLED', 'TRAFFIC', 'SQUARED_TRAFFIC', 'SQUARED_LABELS', 'SUMS', 'PRIOR_PIECES', 'Kind',
-           'NEWLY_FLAGGED', 'NO_LONGER_FLAGGED', 'BOTH_FLAG', 'Evidence', 'evidence_of', 'Tally', 'tally',
-           'tally_slices', 'counts', 'Rate', 'fpr', 'recall', 'precision', 'pair_cells', 'Change', 'change']
+           'FEWEST', 'TAIL', 'NEWLY_FLAGGED', 'NO_LONGER_FLAGGED', 'BOTH_FLAG', 'Evidence', 'evidence_of', 'Tally',
+           'tally', 'tally_slices', 'counts', 'Rate', 'fpr', 'recall', 'fnr', 'precision', 'difference',
+           'chance_of_excess', 'sweep', 'posts_per_label', 'pair_cells', 'Change', 'change']
 
 # %% ../../nbs/evaluation/estimates.ipynb #aaa3ce0a
 from dataclasses import dataclass, replace
@@ -186,10 +187,9 @@ def counts(found: Tally) -> Counts:
     harmless, abusive = found.posts(HARMLESS), found.posts(ABUSIVE)
     return Counts(harmless.sum(axis=1), abusive.sum(axis=1), harmless[:, 1], abusive[:, 0])
 
-# %% ../../nbs/evaluation/estimates.ipynb #459f4a52
-PRIOR_PIECES = (
-    4  # the design effect is a mean of 1, with this weight, and of its estimate, weighted by its evidence
-)
+# %% ../../nbs/evaluation/estimates.ipynb #86246312
+# The design effect is a mean of 1, with this weight, and of its estimate, weighted by its evidence.
+PRIOR_PIECES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,7 +216,7 @@ class Rate:
         size = ratio(ndtri(0.5 + level / 2) ** 2 * end * (1 - end), room**2)
         return np.where(room > 1e-12, size, self.hits + self.misses)
 
-# %% ../../nbs/evaluation/estimates.ipynb #ce1b189a
+# %% ../../nbs/evaluation/estimates.ipynb #ddbc53fe
 Kind = tuple[int, int]  # a cell and a label
 
 
@@ -244,9 +244,73 @@ def recall(found: Tally) -> Rate:
     return _rate(found, (1, ABUSIVE), (0, ABUSIVE))
 
 
+def fnr(found: Tally) -> Rate:
+    "The share of abusive posts that are missed."
+    return _rate(found, (0, ABUSIVE), (1, ABUSIVE))
+
+
 def precision(found: Tally) -> Rate:
     "The share of flagged posts that are abusive."
     return _rate(found, (1, ABUSIVE), (1, HARMLESS))
+
+# %% ../../nbs/evaluation/estimates.ipynb #8acf85a1
+FEWEST = 10  # independent posts on each side, below which nothing is tested
+TAIL = 0.999  # an audit shares its 5% among dozens of tests, so sizes are matched this far out
+
+
+def difference(first: Rate, second: Rate) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    "One rate less another, and the low and high ends of its 95% interval."
+    (low, high), (other_low, other_high) = first.interval(), second.interval()
+    value = first.value - second.value
+    below = np.hypot(first.value - low, other_high - second.value)
+    above = np.hypot(high - first.value, second.value - other_low)
+    return value, value - below, value + above
+
+
+def chance_of_excess(first: Rate, second: Rate) -> np.ndarray:
+    "The p-value of `first` being above `second`. NaN if either has too little evidence."
+    from scipy.stats import hypergeom
+
+    # A rate of 0 has no lower bound to match, and a rate of 1 no upper one.
+    size = np.where(first.value > 0, first.size(False, TAIL), first.size(True, TAIL))
+    other = np.where(second.value < 1, second.size(True, TAIL), second.size(False, TAIL))
+    counted = np.nan_to_num([first.value * size, size, second.value * other, other])
+    hits, size, other_hits, other = np.rint(counted)
+    p = hypergeom.sf(hits - 1, size + other, hits + other_hits, size)
+    return np.where(np.minimum(size, other) >= FEWEST, p, np.nan)
+
+# %% ../../nbs/evaluation/estimates.ipynb #0e6897a9
+def _above_and_below(sums: np.ndarray) -> np.ndarray:
+    "From sums by step, on the last axis, to those below and above each threshold, on a new first axis."
+    return np.stack([sums.cumsum(axis=-1)[..., :-1], sums[..., ::-1].cumsum(axis=-1)[..., -2::-1]])
+
+
+def sweep(
+    evidence: Evidence, flagged: np.ndarray, reached: np.ndarray, cuts: int, slices: Slices
+) -> np.ndarray:
+    """The posts by label, by decision, by slice and by threshold.
+
+    Each row's score reaches the first `reached` of `cuts` thresholds, and `flagged` has the real decisions."""
+    rows, place = np.arange(len(evidence)), np.asarray(flagged, int) * (cuts + 1) + reached
+    amounts = [evidence.label_weight * (evidence.label == label) for label in (HARMLESS, ABUSIVE)]
+    own, whole = [], []
+    for amount in (*amounts, evidence.weight):
+        placed = sparse.csr_array((amount, (rows, place)), (len(rows), 2 * (cuts + 1)))
+        own.append(_above_and_below((slices.member.T @ placed).toarray().reshape(-1, 2, cuts + 1)))
+        whole.append(_above_and_below(placed.sum(axis=0).reshape(1, 2, cuts + 1)))
+    labels, all_labels, traffic = np.array(own[:TRAFFIC]), np.array(whole[:TRAFFIC]), own[TRAFFIC]
+    share = ratio(labels, labels.sum(axis=0))
+    # A cell with no label takes the whole log's share there, or else that of its side of the real threshold.
+    for wider in (all_labels, all_labels.sum(axis=1, keepdims=True)):
+        share = np.where(np.isnan(share), ratio(wider, wider.sum(axis=0)), share)
+    return np.where(traffic > 0, traffic * share, 0).sum(axis=3)
+
+
+def posts_per_label(evidence: Evidence, flagged: np.ndarray) -> np.ndarray:
+    "How many posts each row's label stands for, once each side of the threshold is scaled up to the log."
+    side = np.asarray(flagged, int)
+    scale = ratio(np.bincount(side, evidence.weight), np.bincount(side, evidence.label_weight))
+    return np.where(np.isfinite(scale), scale, np.nan)[side] * evidence.label_weight
 
 # %% ../../nbs/evaluation/estimates.ipynb #052bb0b8
 NEWLY_FLAGGED, NO_LONGER_FLAGGED, BOTH_FLAG = 1, 2, 3

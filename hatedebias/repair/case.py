@@ -6,7 +6,7 @@
 __all__ = ['USED', 'ScoredPosts', 'number_posts', 'cells_of', 'column_slices', 'find_aims', 'gather', 'Request', 'request',
            'new_rows', 'check_rows', 'Case', 'build_case']
 
-# %% ../../nbs/repair/case.ipynb #baff0cd6
+# %% ../../nbs/repair/case.ipynb #d62ea1f5
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,6 +18,7 @@ from ..auditing.harm import ENOUGH, SliceFigures, find_harm
 from ..auditing.text_slices import Choice, choose_slices, rebuild
 from ..data import columns
 from ..data.labels import Labelled
+from ..evaluation.estimates import evidence_of
 from ..evaluation.slices import Slice, Slices, from_column, from_masks, join
 from .options import DebiasOptions
 from .state import SEVERAL, Memory, assign_parts, sample
@@ -67,7 +68,7 @@ def column_slices(rows: pd.DataFrame, post: np.ndarray, name: str) -> Slices:
     own = (rows["attribute"] == name).to_numpy()
     return from_column(cells_of(rows[own]).set_axis(post[own]).reindex(range(post.max() + 1)), name)
 
-# %% ../../nbs/repair/case.ipynb #91821c27
+# %% ../../nbs/repair/case.ipynb #47527c9f
 def _is_aim(figures: SliceFigures, named: bool, insist: bool) -> bool:
     thin = (figures.harmless or 0) < ENOUGH and figures.about.column is None
     doubtful = (insist or figures.status == "not enough data") and (thin or (figures.gap or 0) > 0)
@@ -84,13 +85,17 @@ def find_aims(
     insist: bool = False,
 ) -> dict[Slice, str]:
     "The role of each slice of the new file. `named` has the slices of text that the user asked for one by one."
-    found = find_harm(
-        label, flagged, join(len(texts), [by_column, choice.build(list(texts))]), list(texts), choice.found
+    posts = list(texts)
+    evidence, slices = (
+        evidence_of(label, copies=text_codes(posts)),
+        join(len(posts), [by_column, choice.build(posts)]),
     )
+    found = find_harm(evidence, flagged, slices, posts if choice.found else None)
     settled, roles = {figures.about.column for figures in found if figures.harmed}, {}
     for figures in found:
         one = figures.about
-        if _is_aim(figures, one in named if one.column is None else one.column not in settled, insist):
+        asked = one in named if one.column is None else one.column not in settled
+        if _is_aim(figures, asked, insist) and (asked or choice.repairable(one)):
             roles[one] = "repaired"
         elif (figures.harmless or 0) >= ENOUGH:
             roles[one] = "watched"
