@@ -105,6 +105,7 @@ website:
               - data/sources.ipynb
               - data/catalog.ipynb
               - data/lexicon.ipynb
+              - data/copies.ipynb
               - data/identity.ipynb
               - data/sessions.ipynb
           - section: Evaluation
@@ -164,6 +165,7 @@ website:
           - section: Auditing
             contents:
               - auditing/log.ipynb
+              - auditing/weights.ipynb
               - auditing/answers.ipynb
               - auditing/inputs.ipynb
               - auditing/classifiers.ipynb

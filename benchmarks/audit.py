@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from faker.providers.lorem.en_US import Provider
+from simplemma.strategies import DefaultDictionaryFactory
 
 from hatedebias.auditing.audit import audit
 
@@ -25,9 +27,15 @@ PLANTED = [
     ("damn", 0.08, 0.8),
     ("zucchini", 0.005, 1),
     ("🙂", 0.1, 0),
+    ("@someone", 0.2, 0),
+    ("https://example.org/news", 0.1, 0),
 ]
+FUNCTION_WORDS = "the to and a of I is you that in it for they are this not be on have with but was so just"
+COPIES = 0.05  # of the posts
+LABELLED = 0.05, 0.01  # of the flagged posts, and of the rest
 CASES = {
     "default slices": [],
+    "default slices, every post labelled": ["--label", "truth"],
     "--slices none": ["--slices", "none"],
     "--slices none, four attributes": ["--slices", "none", "--attributes", ",".join(GROUPS)],
 }
@@ -44,18 +52,45 @@ def predictions(rows: int, lift: np.ndarray | float = 0) -> pd.DataFrame:
     return pd.DataFrame({"label": label, "score": score, **groups})
 
 
+def vocabulary(rng: np.random.Generator) -> np.ndarray:
+    """English words, the commonest first: function words, everyday words, and then 100,000 from a dictionary."""
+    dictionary = sorted(word for word in DefaultDictionaryFactory().get_dictionary("en") if word.isalpha())
+    rare = [word for word in rng.permutation(dictionary)[:100_000].tolist() if word.islower()]
+    everyday = rng.permutation(Provider.word_list).tolist()
+    return np.array(list(dict.fromkeys([*FUNCTION_WORDS.split(), *everyday, *rare])), object)
+
+
+def with_copies(texts: list[str], words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Turn some of `texts` into copies of others, half with a word changed and a link. Return each one's source."""
+    source = np.arange(len(texts))
+    copies = np.flatnonzero(rng.random(len(texts)) < COPIES)
+    source[copies] = rng.choice(np.setdiff1d(source, copies)[: 1 + len(copies) // 30], len(copies))
+    for row in copies:
+        copy = texts[source[row]].split()
+        if row % 2:
+            copy[rng.integers(len(copy))] = rng.choice(words)
+            copy.append(f"https://example.org/{row:x}")
+        texts[row] = " ".join(copy)
+    return source
+
+
 def write_posts(rows: int, file: Path) -> None:
-    """Posts of 5 to 44 words, about 150 characters, from 200,000 invented words with Zipf's frequencies."""
-    rng, size = np.random.default_rng(1), 200_000
-    letters = rng.choice(list("bcdfghjklmnpqrstvwxz"), (size, 7))
-    words = np.array(["".join(word[: 3 + i % 5]) for i, word in enumerate(letters)], object)
-    texts = [" ".join(words[(size ** rng.random(n)).astype(int) - 1]) for n in rng.integers(5, 45, rows)]
-    lift = np.zeros(rows)
+    """Posts of 5 to 44 English words with Zipf's frequencies, by authors of whom a few are prolific."""
+    rng = np.random.default_rng(1)
+    words = vocabulary(rng)
+    drawn = (words[(len(words) ** rng.random(n)).astype(int) - 1] for n in rng.integers(5, 45, rows))
+    texts, lift = [" ".join(post).capitalize() + "." for post in drawn], np.zeros(rows)
     for word, share, effect in PLANTED:
         for row in np.flatnonzero(rng.random(rows) < share):
             texts[row] += f" {word}"
             lift[row] += effect
-    predictions(rows, lift).assign(text=texts, author=np.arange(rows) // 10).to_csv(file, index=False)
+    table = predictions(rows, lift)
+    source = with_copies(texts, words, rng)
+    table[["label", "score"]] = table[["label", "score"]].iloc[source].set_axis(table.index)
+    reviewed = rng.random(rows) < np.where(table["score"] >= 0.5, *LABELLED)
+    few = table["label"].astype("Int64").where(reviewed)
+    author = (rows // 10 * rng.random(rows) ** 3).astype(int)
+    table.assign(text=texts, author=author, truth=table["label"], label=few).to_csv(file, index=False)
 
 
 def command(file: Path, flags: list[str]) -> str:
@@ -116,12 +151,13 @@ def main() -> None:
         "--small", type=int, default=10_000, help="rows in the comparison with fairlearn; 0 skips it"
     )
     parser.add_argument("--resamples", type=int, default=100, help="resamples in that comparison")
+    parser.add_argument("--cases", type=int, default=len(CASES), help="run only the first so many cases")
     options = parser.parse_args()
     for rows in map(int, options.rows.split(",")):
         with tempfile.TemporaryDirectory() as folder:
             with ProcessPoolExecutor(1) as pool:  # a child's peak memory starts from its parent's
                 pool.submit(write_posts, rows, file := Path(folder, "posts.csv")).result()
-            for name, flags in CASES.items():
+            for name, flags in list(CASES.items())[: options.cases]:
                 print(f"{rows:,} posts, {name}: {command(file, flags)}", flush=True)
     if options.small:
         result = against_fairlearn(options.small, options.resamples)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'FILES', 'Audit', 'audit']
 
-# %% ../../nbs/auditing/audit.ipynb #e39a9491
+# %% ../../nbs/auditing/audit.ipynb #0daedb99
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .answers import label_files
 from .classifiers import is_stored, open_model, source_file
 from .release import gate, with_unscored
 from .inputs import Decisions, read_decisions, role_of, run_model, saved_decisions
@@ -254,7 +255,7 @@ def _run(options: AuditOptions, log: Log, choice: Choice, sources: Sequence[Path
     predictions = {"id": log.ids, "label": log.label, "score": decided.score, "prediction": decided.flagged}
     return Audit(figures, next_step(figures, options), pd.DataFrame(predictions), sources)
 
-# %% ../../nbs/auditing/audit.ipynb #1b275b2b
+# %% ../../nbs/auditing/audit.ipynb #625af410
 @takes(AuditOptions)
 def audit(options: AuditOptions) -> Audit:
     """
@@ -275,7 +276,7 @@ def audit(options: AuditOptions) -> Audit:
             "--max-excess limits the harm to slices. Name some with --text and --slices, or --attributes."
         )
     models = [source_file(model) or model for model in (options.model, options.against)]
-    read = [options.data, options.lexicon, *choice.files, *models]
+    read = [options.data, *label_files(options.labels), options.lexicon, *choice.files, *models]
     sources = [Path(one).expanduser().absolute() for one in read if isinstance(one, str | Path)]
     with nullcontext() if options.out is None else publish(options.out, "audit", FILES, sources) as draft:
         result = _run(options, log, choice, sources)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Kind', 'UNEVEN_P', 'UNEVEN_RATIO', 'Labelling', 'how_labelled', 'Log', 'read_log']
 
-# %% ../../nbs/auditing/log.ipynb #6ded8cd2
+# %% ../../nbs/auditing/log.ipynb #63e36ac7
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,13 +16,16 @@ import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 
+from .answers import ROW, combine, label_files, read_answers
 from .options import GATES, AuditOptions, first_given
+from .weights import WEIGHT_COLUMNS, Weights, read_weights, weight_column
 from ..data import columns
 from ..data.columns import column, has_column, name_key
-from ..data.labels import Labelled, read_labelled
+from ..data.copies import near_copies
+from ..data.labels import Labelled, leave_out, read_labelled
+from ..data.tables import source_name
 from ..evaluation.estimates import UNLABELLED, Evidence, evidence_of
 from ..support.messages import InputError
-from ..support.text import text_codes
 
 # %% ../../nbs/auditing/log.ipynb #2e344417
 Kind = Literal["none", "all", "weighted", "even", "assumed", "flagged only"]
@@ -99,7 +102,7 @@ def how_labelled(labelled: np.ndarray, flagged: np.ndarray, weighted: bool = Fal
         kind = "assumed" if uneven else "even"
     return Labelling(kind, int(rows[0]), int(labels[0]), int(rows[1]), int(labels[1]))
 
-# %% ../../nbs/auditing/log.ipynb #70f98c12
+# %% ../../nbs/auditing/log.ipynb #0b418a32
 @dataclass(frozen=True, eq=False)
 class Log:
     "An entry for each row in each array. `label` is -1 where there is none, and `None` if no row has one."
@@ -121,7 +124,7 @@ class Log:
     @cached_property
     def copies(self) -> np.ndarray | None:
         "A number for each row, shared by near copies."
-        return None if self.texts is None else text_codes(self.texts)
+        return None if self.texts is None else near_copies(self.texts)
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -148,18 +151,19 @@ class Log:
             table=self.table[kept] if len(self.table) else self.table,
         )
 
-# %% ../../nbs/auditing/log.ipynb #01f4e963
+# %% ../../nbs/auditing/log.ipynb #d7e5b893
 def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
     if len(set(map(name_key, options.attributes))) < len(options.attributes):
         raise InputError(f"--attributes names a column twice: {', '.join(options.attributes)}.")
-    needs_label = None if options.labels else first_given(options, [*GATES, "positive", "label_cut"])
+    needs_label = first_given(options, [*GATES, "positive", "label_cut"]) if options.labels is None else None
     if options.label == "none" and needs_label:
         raise InputError(f"{needs_label} needs true labels. Name their column with --label.")
     lists_words = options.slices not in (None, ("none",)) or options.lexicon not in (None, "none")
     needs_text = options.model is not None or options.examples or lists_words
     text, label = options.text or ("text" if needs_text else None), options.label if needs_label else None
     required = [text, options.prediction, options.score, options.author, *options.attributes, label]
-    optional = ["text", "author", "label", "prediction"]
+    required.append(None if options.weight == "none" else options.weight)
+    optional = ["text", "author", "label", "prediction", *WEIGHT_COLUMNS, ROW]
     if not (options.prediction or options.score) and options.model is None:
         optional.append("score")
     old = [options.against] if isinstance(options.against, str) else []
@@ -177,7 +181,29 @@ def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
         keep_unlabelled=True,
     )
 
-# %% ../../nbs/auditing/log.ipynb #0a8d6554
+# %% ../../nbs/auditing/log.ipynb #b917e835
+def _weighted(log: Log, options: AuditOptions) -> Log:
+    "`log` with its own weights, and with the labels of `--labels`."
+    label = np.full(len(log.ids), UNLABELLED) if log.label is None else log.label
+    is_sample = has_column(log.table, ROW) and column(log.table, ROW).str.contains("w", case=False).all()
+    in_use = [name for name in (*options.attributes, options.score, options.against) if isinstance(name, str)]
+    named = options.weight or ("weight" if is_sample and has_column(log.table, "weight") else None)
+    name = weight_column(log.table, named, in_use)
+    weights = (
+        Weights() if name is None else read_weights(column(log.table, name), label != UNLABELLED, is_sample)
+    )
+    files = [read_answers(file, log.table, log.texts, options) for file in label_files(options.labels)]
+    traffic = np.ones(len(label)) if weights.row is None else weights.row
+    label, label_weight = combine(label, traffic, weights.label, files)
+    return replace(
+        log,
+        label=None if (label == UNLABELLED).all() else label,
+        weight=weights.row,
+        label_weight=label_weight,
+        weight_column=name,
+    )
+
+# %% ../../nbs/auditing/log.ipynb #6c80b2a2
 def read_log(options: AuditOptions, every_column: bool = False) -> Log:
     "The log that `options` describe. With `every_column`, its `table` also has the columns that are not used."
     if options.data is None:
@@ -189,7 +215,7 @@ def read_log(options: AuditOptions, every_column: bool = False) -> Log:
         for name in options.attributes
     }
     has_author = bool(options.author) or has_column(table, author)
-    return Log(
+    log = Log(
         table.index.to_numpy(),
         rows.label,
         column(table, text).tolist() if options.text or has_column(table, text) else None,
@@ -199,3 +225,8 @@ def read_log(options: AuditOptions, every_column: bool = False) -> Log:
         table=table,
         left_out=rows.left_out,
     )
+    log = _weighted(log, options)
+    if log.weight is None or log.weight.all():
+        return log
+    kept, left_out = leave_out(source_name(options.data), {"zero weight": log.weight == 0})
+    return replace(log.take(kept), left_out={**log.left_out, **left_out})

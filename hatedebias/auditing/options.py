@@ -125,7 +125,7 @@ class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     out: str | Path | None = None
     "A folder for `audit.html`, `metrics.json` and `predictions.csv`."
 
-# %% ../../nbs/auditing/options.ipynb #ef064c2d
+# %% ../../nbs/auditing/options.ipynb #a5b00414
 GATES = ("against", "max_gap", "max_excess", "min_recall")
 _OF_A_FILE = (
     "attributes",
@@ -143,9 +143,13 @@ _OF_A_MODEL = ("probes", "hatecheck", "max_length", "revision")
 _OF_THE_OLD = ("against_threshold", "against_positive", "against_revision", "tolerance")
 
 
+def _is_default(value: object, default: object) -> bool:
+    return value is None if default is None else value == default  # a DataFrame compares cell by cell
+
+
 def first_given(options: AuditOptions, names: Sequence[str]) -> str | None:
     "The flag of the first of these options that differs from its default."
-    given = [name for name in names if getattr(options, name) != getattr(AuditOptions, name)]
+    given = [name for name in names if not _is_default(getattr(options, name), getattr(AuditOptions, name))]
     return f"--{given[0].replace('_', '-')}" if given else None
 
 
