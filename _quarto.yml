@@ -172,9 +172,10 @@ website:
               - auditing/text_slices.ipynb
               - auditing/harm.ipynb
               - auditing/found.ipynb
-              - auditing/probes.ipynb
+              - auditing/trained.ipynb
               - auditing/outcomes.ipynb
               - auditing/comparison.ipynb
+              - auditing/probes.ipynb
               - auditing/limits.ipynb
               - auditing/gate.ipynb
               - auditing/words.ipynb

@@ -4,20 +4,24 @@
 
 # %% auto #0
 __all__ = ['Flag', 'MOST_SWAPS', 'Probe', 'TemplateProbe', 'probe_templates', 'HateCheckProbe', 'probe_hatecheck', 'SwapProbe',
-           'probe_swaps', 'Probes', 'run_probes']
+           'probe_swaps', 'Probes', 'run_probes', 'compare_cases', 'compare_probes']
 
-# %% ../../nbs/auditing/probes.ipynb #9f0a65e6
+# %% ../../nbs/auditing/probes.ipynb #1954938d
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from .comparison import Comparison, compare
+from .outcomes import Reason
+from ..evaluation.estimates import evidence_of
+from ..evaluation.intervals import LEVEL
 from ..data.identity import hatecheck_language, load_hatecheck, load_templates, swap_identities
 from ..evaluation.gaps import hatecheck_summary, hatecheck_table
-from ..evaluation.slices import count, from_column, plain
+from ..evaluation.slices import count, from_column, join, plain
 from ..support.messages import InputError
 
 # %% ../../nbs/auditing/probes.ipynb #569328bd
@@ -172,3 +176,38 @@ def run_probes(
         if swaps is None:
             skipped.append("The swap probe was not run: no post holds an identity term that can be swapped.")
     return Probes(name, templates, hatecheck, swaps, tuple(skipped))
+
+# %% ../../nbs/auditing/probes.ipynb #d76d886c
+def _on_probes(reason: Reason, title: str) -> Reason:
+    fixed = " The probes are fixed, so no labels can settle it." if reason.outcome == "inconclusive" else ""
+    words = f"On {title}, {reason.words[0].lower()}{reason.words[1:]}"
+    return Reason(reason.outcome, words, reason.posts + fixed)
+
+
+def compare_cases(old: Flag, new: Flag, cases: pd.DataFrame, title: str, tolerance: float) -> Comparison:
+    "`cases` are HateCheck's or the templates'."
+    texts, judged = cases["text"].tolist(), np.ones(len(cases), bool)
+    before, after = old(texts), new(texts)
+    if "functionality" in cases:
+        judged = (
+            cases["functionality"]
+            .map(hatecheck_table(cases, after)["kind"])
+            .isin(["hateful", "harmless"])
+            .to_numpy()
+        )
+    columns = [name for name in ("functionality", "target", "group") if name in cases]
+    slices = join(len(cases), [from_column(cases[name], name) for name in columns]).take(judged)
+    found = compare(
+        before[judged], after[judged], slices, evidence_of(cases["label"][judged]), tolerance, LEVEL / 4
+    )
+    return replace(found, reasons=[_on_probes(reason, title) for reason in found.reasons])
+
+
+def compare_probes(
+    old: Flag, new: Flag, language: str, templates: bool, tolerance: float
+) -> dict[str, Comparison]:
+    "The comparison on `hatecheck`, and in English on the `templates` if they are asked for."
+    found = {"hatecheck": compare_cases(old, new, load_hatecheck(language), "HateCheck", tolerance)}
+    if templates and hatecheck_language(language) == "english":
+        found["templates"] = compare_cases(old, new, load_templates(), "the identity templates", tolerance)
+    return found

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['CARD_ORIGIN', 'CARD_LIMITS', 'PRIVATE_FILES', 'FILES', 'RepairPlan', 'Contest', 'debias']
 
-# %% ../../nbs/repair/debias.ipynb #b55757a2
+# %% ../../nbs/repair/debias.ipynb #ceba2e10
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +17,7 @@ import pandas as pd
 
 from ..auditing.found import private_phrases, stand_ins
 from ..auditing.text_slices import masked, masker
+from ..auditing.trained import Trained, note_state, trained_of
 from ..data.columns import name_key, printable
 from ..data.labels import read_labelled
 from ..evaluation.slices import Slice
@@ -238,7 +240,7 @@ def _shown(about: Sequence[Slice], private: Sequence[Slice], asked: Request, sho
     mask = masker(asked.choice.lexicon)
     return [masked(one, mask) for one in shown]
 
-# %% ../../nbs/repair/debias.ipynb #bdafe67e
+# %% ../../nbs/repair/debias.ipynb #32e4d117
 CARD_ORIGIN = """
 {{ result.base_model }} (revision {{ result.revision }}) after hatedebias debias, which shipped \
 {{ "the method " ~ result.method if result.shipped == "repair" else titles[result.shipped]|lower ~ ", a control" }}.
@@ -262,7 +264,9 @@ def _next_memory(memory: Memory, case: Case, contest: Contest, changes: Mapping[
     margin[case.part == "train"] = contest.candidates[contest.shipped].unseen
     rows = case.rows.assign(margin=margin[case.rows["post"]]).drop(columns="post")
     gaps = {name: memory.gaps.get(name, change.after.gap) for name, change in changes.items()}
-    return Memory(rows, gaps, tuple(dict.fromkeys([*memory.slices, *case.posts.repaired.about])))
+    learnt = case.posts.text[case.part != "held out"] if contest.shipped != "deployed" else []
+    slices = tuple(dict.fromkeys([*memory.slices, *case.posts.repaired.about]))
+    return Memory(rows, gaps, slices, memory.trained.adding(learnt))
 
 # %% ../../nbs/repair/debias.ipynb #16e6620f
 PRIVATE_FILES = ("state.json", "replay.parquet")
@@ -293,11 +297,14 @@ def debias(options: DebiasOptions) -> Debiased:
     )
     return result
 
-# %% ../../nbs/repair/debias.ipynb #f37cfb2a
+# %% ../../nbs/repair/debias.ipynb #add36686
 def _repair(options: DebiasOptions, plan: RepairPlan, draft: Path) -> Debiased:
     scorer = _open(options, plan)
     earlier = getattr(scorer.encoder.network.config, "hatedebias", {}).get("attributes", [])
     memory = Memory() if options.forget else read_memory(options.model, earlier)
+    if options.forget:  # the model does not forget its training posts
+        with suppress(InputError):
+            memory = Memory(trained=trained_of(str(options.model), scorer.revision) or Trained())
     asked = request(options, memory)
     new, left_out = _read(options, plan, asked)
     rows = memory.joined(new)
@@ -347,6 +354,7 @@ def _repair(options: DebiasOptions, plan: RepairPlan, draft: Path) -> Debiased:
     result = result_without(private)
     result.save(draft)
     _next_memory(memory, case, contest, gaps).save(draft)
+    note_state(contest.scorer.revision, Path(options.out))
     _write_card(
         draft / "model", contest.scorer, result if private == not_for_card else result_without(not_for_card)
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STATE_FORMAT', 'KEPT', 'SEVERAL', 'assign_parts', 'Memory', 'sample', 'remembered', 'read_memory']
 
-# %% ../../nbs/repair/state.ipynb #68d9ee20
+# %% ../../nbs/repair/state.ipynb #69149fc6
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..auditing.trained import Trained, read_trained
 from ..data.demo import SWEAR_WORDS
 from ..evaluation.slices import Slice
 from ..support.files import digest, file_digest, write_json
@@ -30,8 +31,8 @@ def assign_parts(texts: Iterable[str], authors: Iterable[str] | None = None) -> 
     place = np.array([int(digest(key)[:8], 16) / 16**8 for key in keys])
     return np.select([place < 0.25, place < 0.35], ["held out", "threshold"], "train")
 
-# %% ../../nbs/repair/state.ipynb #0d416979
-STATE_FORMAT = 3
+# %% ../../nbs/repair/state.ipynb #ea31d697
+STATE_FORMAT = 4
 KEPT = {"train": 1700, "threshold": 300, "held out": 1000}  # posts, over all calls and attributes
 SEVERAL = "\x1f"
 
@@ -43,6 +44,7 @@ class Memory:
     rows: pd.DataFrame | None = None
     gaps: dict[str, float | None] = field(default_factory=dict)
     slices: tuple[Slice, ...] = ()
+    trained: Trained = field(default_factory=Trained)
 
     def joined(self, new: pd.DataFrame) -> pd.DataFrame:
         "The remembered rows, then `new`. An attribute that comes again keeps the rows that `new` does not repeat."
@@ -61,7 +63,11 @@ class Memory:
         assert self.rows is not None
         remembered(self.rows).to_parquet(replay := folder / "replay.parquet", index=False)
         replay.chmod(0o600)
-        state = {"gaps": self.gaps, "slices": [one._asdict() for one in self.slices]}
+        state = {
+            "gaps": self.gaps,
+            "slices": [one._asdict() for one in self.slices],
+            "trained": self.trained.record(),
+        }
         write_json(folder / "state.json", {"format": STATE_FORMAT, **state, "replay": file_digest(replay)})
         (folder / "state.json").chmod(0o600)  # found slices are phrases from users' posts
 
@@ -81,21 +87,21 @@ def remembered(rows: pd.DataFrame) -> pd.DataFrame:
     posts = posts.drop_duplicates("lot")
     return rows[lot.isin(posts["lot"][posts.groupby("part").cumcount() < posts["part"].map(KEPT)])]
 
-# %% ../../nbs/repair/state.ipynb #44e3b750
+# %% ../../nbs/repair/state.ipynb #75ab2878
 def _was_built_in(one: Slice) -> bool:
     core = {"fuck", "shit"} <= set(one.terms) or set(one.terms) == set(SWEAR_WORDS)
     return one.kind == "identity" or (one.kind == "swearing" and core)
 
 
-def _upgraded(state: dict[str, Any], rows: pd.DataFrame) -> Memory:
+def _upgraded(state: dict[str, Any], rows: pd.DataFrame, trained: Trained) -> Memory:
     if state["format"] == 1:
         groups = rows[["group", "attribute"]].dropna().drop_duplicates().to_numpy()
         slices = [Slice(group, "column", (), attribute) for group, attribute in sorted(map(tuple, groups))]
-        return Memory(rows.assign(margin=np.nan), state["gaps"], tuple(slices))
+        return Memory(rows.assign(margin=np.nan), state["gaps"], tuple(slices), trained)
     slices = [Slice.of(one) for one in state["slices"]]
     if state["format"] == 2:
         slices = [one._replace(english=_was_built_in(one)) for one in slices]
-    return Memory(rows, state["gaps"], tuple(slices))
+    return Memory(rows, state["gaps"], tuple(slices), trained)
 
 
 def read_memory(model: str | Path, attributes: list[str]) -> Memory:
@@ -109,7 +115,7 @@ def read_memory(model: str | Path, attributes: list[str]) -> Memory:
             raise ValueError("a newer hatedebias wrote them, so upgrade")
         if state["replay"] != file_digest(folder / "replay.parquet") or list(state["gaps"]) != attributes:
             raise ValueError("they are damaged, or belong to another model")
-        return _upgraded(state, pd.read_parquet(folder / "replay.parquet"))
+        return _upgraded(state, pd.read_parquet(folder / "replay.parquet"), read_trained(state, folder))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"This model was debiased for {', '.join(attributes)}. To protect that, debias needs the state.json and "

@@ -5,18 +5,26 @@
 # %% auto #0
 __all__ = ['CHECK', 'MODEL_ORIGIN', 'INT8_LIMITS', 'EXPORTED', 'Check', 'compare_scores', 'Exported', 'write_export', 'export']
 
-# %% ../../nbs/shipping/export.ipynb #88d64d1e
+# %% ../../nbs/shipping/export.ipynb #5fcce920
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from ..auditing.audit import Audit, audit
+from ..auditing.gate import Gate
+from ..auditing.inputs import Decisions
+from ..auditing.log import Log, read_log
+from ..auditing.measures import measure
+from ..auditing.options import AuditOptions
+from ..auditing.outcomes import Outcome
+from ..auditing.release import gate
+from ..auditing.text_slices import choose_slices
+from ..auditing.trained import TRAINED_ON, note_state, state_folder, trained_rows
 from ..data.columns import column
-from ..data.labels import read_labelled
+from ..data.labels import leave_out
+from ..models.pretrained import revision_of
 from ..data.options import TableOptions
 from ..data.tables import source_name
 from ..models.scorer import Scorer, load_scorer
@@ -33,7 +41,7 @@ from ..support.result import Result, as_json
 from ..support.templates import Document
 from ..support.writer import publish_new
 
-# %% ../../nbs/shipping/export.ipynb #59080d60
+# %% ../../nbs/shipping/export.ipynb #0cec6c40
 CHECK = """
 {% if check is none %}
 This export was not checked against its source on real posts. `export --check FILE` does that.
@@ -52,9 +60,11 @@ That is over 2% of decisions: consider an export without int8.
 {% if check.passed is none %}
 The posts had no labels, so whether any group is worse off was not checked.
 {% elif check.passed %}
-PASS. The export is not worse beyond chance, as a whole or in any slice of the posts.
+PASS. The export's recall and false positive rate are no more than {{ "%g"|format(100 * check.tolerance) }} points worse \
+than its source's, and no slice of the posts is clearly worse.
 {% else %}
-FAIL. {{ check.reasons|join(" ") }}
+{{ check.outcome|upper }}. {{ check.reasons|join(" ") }}
+{% if check.labels_needed %}About {{ check.labels_needed|count }} more labels would settle it.{% endif +%}
 {% endif %}
 {% endif %}
 """
@@ -70,56 +80,63 @@ class Check:
     left_out: dict[str, int] = field(default_factory=dict)
     passed: bool | None = None
     reasons: tuple[str, ...] = ()
+    outcome: Outcome | None = None
+    tolerance: float | None = None
+    labels_needed: int | None = None
 
-# %% ../../nbs/shipping/export.ipynb #75115938
-def _reasons_to_ship(result: Audit) -> tuple[str, ...]:
+# %% ../../nbs/shipping/export.ipynb #48add53a
+def _reasons_to_ship(result: Gate) -> tuple[str, ...]:
     "The gate's reasons. They go into the export, so they quote no phrase from a post."
-    gate, comparison = result.figures.gate, result.figures.against
-    assert gate is not None and comparison is not None
-    reasons = list(map(str, gate.reasons))
-    for one in comparison.slices:
-        if one.about.kind == "found" and not one.about.withheld:
-            reasons = [reason.replace(one.about.title, "A withheld phrase") for reason in reasons]
-    return tuple(reasons)
-
-
-def compare_scores(posts: pd.DataFrame, source: np.ndarray, export: np.ndarray) -> Check:
-    "What changed between two models' scores for `posts`, which have a `text` and perhaps a `label`."
-    changed = (source >= 0.5) != (export >= 0.5)
-    check = Check(len(posts), float(changed.mean()), float(np.abs(export - source).max()))
-    if "label" not in posts:
-        return check
-    table = posts.assign(score=export.astype(float), source=source.astype(float))
-    result = audit(table, text="text", score="score", against="source", threshold=0.5, quiet=True)
-    return replace(check, passed=result.passed, reasons=_reasons_to_ship(result))
-
-# %% ../../nbs/shipping/export.ipynb #da6f1fc2
-def _read_posts(options: ExportOptions) -> tuple[pd.DataFrame, dict[str, int]]:
-    "The posts to check on, and how many rows were left out for each reason."
-    label = options.label or "label"
-    needs_labels = any(value is not None for value in (options.label, options.positive, options.label_cut))
-    rows = read_labelled(
-        options.check,
-        label,
-        [options.text],
-        optional=[] if needs_labels else [label],
-        positive=options.positive,
-        label_cut=options.label_cut,
-        encoding=options.encoding,
+    return tuple(
+        str(reason).replace(reason.about.title, "of a withheld phrase")
+        if reason.about and reason.about.kind == "found"
+        else str(reason)
+        for reason in result.reasons
     )
-    if rows.table.empty:
+
+
+def compare_scores(log: Log, source: np.ndarray, export: np.ndarray, tolerance: float) -> Check:
+    "What changed between two models' scores for the posts of `log`."
+    old, new = (Decisions((score >= 0.5).astype(int), score.astype(float)) for score in (source, export))
+    changed, largest = np.mean(old.flagged != new.flagged), np.abs(export - source).max()
+    check = Check(len(log.ids), float(changed), float(largest), dict(log.left_out))
+    if log.label is None:
+        return check
+    options = AuditOptions(against="the source", tolerance=tolerance)
+    result = gate(measure(log, new, choose_slices(), options, old), options, log, new, old)
+    assert result is not None
+    return replace(
+        check,
+        passed=result.passed,
+        reasons=_reasons_to_ship(result),
+        outcome=result.outcome,
+        tolerance=tolerance,
+        labels_needed=result.labels_needed,
+    )
+
+# %% ../../nbs/shipping/export.ipynb #37691b75
+def _read_posts(options: ExportOptions) -> Log:
+    names = "text", "positive", "label_cut", "encoding", "author", "weight", "labels"
+    reading = {name: getattr(options, name) for name in names}
+    log = read_log(AuditOptions(options.check, label=options.label or "label", **reading))
+    if not len(log.ids):
         raise InputError(f"{source_name(options.check)} has no posts to check the export on.")
-    posts = pd.DataFrame({"text": column(rows.table, options.text).to_numpy()})
-    return posts if rows.label is None else posts.assign(label=rows.label), rows.left_out
+    if options.label not in (None, "none") and log.label is None:
+        column(log.table, options.label)  # names the columns that there are, if this is not one
+    return log
 
 
-def _check(posts: pd.DataFrame, source: Scorer, draft: Path, quiet: bool) -> Check:
-    with progress_bar(quiet) as report:
-        before = source.score(as_texts(posts["text"]), lambda done, _: report(0.7 * done, "Checking"))
+def _check(log: Log, source: Scorer, draft: Path, options: ExportOptions) -> Check:
+    trained = trained_rows(str(options.run), source.revision, log)
+    kept, left_out = leave_out(source_name(options.check), {TRAINED_ON: trained})
+    log = replace(log.take(kept), left_out={**log.left_out, **left_out})
+    texts = as_texts(log.texts or [])
+    with progress_bar(options.quiet) as report:
+        before = source.score(texts, lambda done, _: report(0.7 * done, "Checking"))
         exported = load(draft, device="cpu")
         exported.decide(before)  # ratings cannot be compared without a threshold
-        after = exported.score(posts["text"], lambda done, _: report(0.7 + 0.3 * done, "Checking"))
-    return compare_scores(posts, before, after)
+        after = exported.score(texts, lambda done, _: report(0.7 + 0.3 * done, "Checking"))
+    return compare_scores(log, before, after, options.tolerance)
 
 # %% ../../nbs/shipping/export.ipynb #96f5f6b4
 def _write_model(source: str, draft: Path, options: ExportOptions) -> tuple[Scorer, float]:
@@ -205,7 +222,7 @@ class Exported(Result):
     def document(self) -> Document:
         return Document(EXPORTED + CHECK if self.check or self.int8 else EXPORTED, **vars(self))
 
-# %% ../../nbs/shipping/export.ipynb #96e468f0
+# %% ../../nbs/shipping/export.ipynb #7d2db29e
 def _refuse_early(stored: Run | None, options: ExportOptions) -> None:
     if options.format == "onnx":
         onnx_extra("onnxruntime")
@@ -219,7 +236,7 @@ def _refuse_early(stored: Run | None, options: ExportOptions) -> None:
 def write_export(options: ExportOptions) -> Exported:
     stored = find_run(options.run)
     _refuse_early(stored, options)
-    posts, left_out = (None, {}) if options.check is None else _read_posts(options)
+    log = None if options.check is None else _read_posts(options)
     with publish_new(options.out) as draft:
         source = str(draft / ".run" if stored else options.run)
         if stored:
@@ -228,9 +245,7 @@ def write_export(options: ExportOptions) -> Exported:
         shutil.rmtree(draft / ".run", ignore_errors=True)
         if not (options.quiet or stored):
             say(describe(source, scorer.revision, scorer.readout.positive))
-        check = (
-            None if posts is None else replace(_check(posts, scorer, draft, options.quiet), left_out=left_out)
-        )
+        check = None if log is None else _check(log, scorer, draft, options)
 
         about = describe_run(stored) if stored else _describe_model(source, scorer.revision, draft)
         figures = [Document(CHECK, check=check), *about.figures]
@@ -247,14 +262,16 @@ def write_export(options: ExportOptions) -> Exported:
             check=check,
         )
         write_json(draft / "export.json", result.metrics)
+        if state := state_folder(source, scorer.revision):
+            note_state(revision_of(str(draft)), state)
     return result
 
-# %% ../../nbs/shipping/export.ipynb #fd0d104d
+# %% ../../nbs/shipping/export.ipynb #64234133
 @takes(ExportOptions)
 def export(options: ExportOptions) -> Path:
     """Returns:
         The folder. It is written even if the check fails: `check` in its `export.json` has `changed`, the share of
-        decisions, with `passed` and `reasons`, and the card says the same. The command then exits with status 1.
+        decisions, with `outcome`, `passed` and `reasons`, and the card says the same. The command then exits with status 1.
 
     Example:
         folder = hatedebias.export("july/model", "served", format="onnx", int8=True, check="fresh.csv")

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['PredictOptions', 'ExportOptions']
 
-# %% ../../nbs/shipping/options.ipynb #d7cdfa87
+# %% ../../nbs/shipping/options.ipynb #aa5e7af6
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Union
+from typing import TYPE_CHECKING, Annotated, Literal, Union
 
 from hatedebias.data.options import (
     Data,
@@ -19,6 +19,7 @@ from hatedebias.data.options import (
     TableOptions,
 )
 from ..support.messages import InputError
+from ..support.options import Share
 
 if TYPE_CHECKING:
     from hatedebias.store.runs import Run
@@ -44,7 +45,7 @@ class PredictOptions(ScoringOptions, FileOptions):
     precision: Literal["float32", "bfloat16"] = "float32"
     "bfloat16 is faster on hardware that has it, and moves scores slightly."
 
-# %% ../../nbs/shipping/options.ipynb #ac37b05e
+# %% ../../nbs/shipping/options.ipynb #cc9c425b
 @dataclass(frozen=True)
 class ExportOptions(ModelOptions, TableOptions):
     "Write a stored run or a model as a folder to deploy, with a card."
@@ -63,8 +64,14 @@ class ExportOptions(ModelOptions, TableOptions):
     """The score or rating from which the source flags. It goes into the weights, so that the export flags from
     0.5."""
     check: Data = None
-    """A file of posts on which to compare the export with its source. With labels, the check fails if the
-    export is worse beyond chance, as a whole or in any slice."""
+    """A file of posts on which to compare the export with its source. With labels, the export must pass the gate
+    of `audit --against`."""
+    tolerance: Annotated[Share, "a fraction: 0.05 is five points"] = 0.05
+    "The loss in recall or in false positive rate that the check allows, as a fraction."
+    weight: str | None = None
+    "The column that says how many posts each row of `check` stands for, as for `audit`."
+    labels: Data = None
+    "Files from `sample` that label rows of `check`, as for `audit`."
     label: str | None = None  # type: ignore[assignment]
     "The column of true labels, or several with commas. Without it, `label`, which `check` need not have."
     data: Data = None
@@ -80,3 +87,8 @@ class ExportOptions(ModelOptions, TableOptions):
         super().__post_init__()
         if self.int8 and self.format != "onnx":
             raise InputError("--int8 needs --format onnx.")
+        for name in ("tolerance", "weight", "labels") if self.check is None else ():
+            if getattr(self, name) is not None and (
+                name != "tolerance" or self.tolerance != ExportOptions.tolerance
+            ):
+                raise InputError(f"--{name} needs a file of posts. Name one with --check.")
