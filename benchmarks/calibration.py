@@ -1,240 +1,187 @@
-"""Simulate audits and gates on real posts with made-up scores, so that the truth is known.
+"""Audit logs of real posts with made-up labels and scores, so that the truth is known.
 
-python -m benchmarks.calibration [audit] [power] [gate] [size] [--studies 400] [--posts 3000] [--rows 1000000]
+python -m benchmarks.calibration [unbiased] [power] [--audits 100]
 """
 
 import argparse
-import time
-import tracemalloc
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
-from hatedebias.auditing.gate import compare
-from hatedebias.auditing.harm import find_harm
-from hatedebias.data.identity import IDENTITIES, dialect_masks
-from hatedebias.data.lexicon import load_lexicon
+from hatedebias import audit
+from hatedebias.auditing.harm import SliceFigures
+from hatedebias.auditing.measures import Figures, Rates
+from hatedebias.auditing.text_slices import choose_slices
 from hatedebias.data.sessions import load_sessions
-from hatedebias.evaluation.slices import Slice, Slices, from_column, from_masks, from_terms, join
 from hatedebias.support.templates import Document, show_table
-from hatedebias.support.text import text_codes
 
 Rng = np.random.Generator
 
+ABUSIVE, FPR, RECALL = 0.2, 0.1, 0.6
+PRECISION = ABUSIVE * RECALL / (ABUSIVE * RECALL + (1 - ABUSIVE) * FPR)
+TRUTH = {"fpr": FPR, "recall": RECALL, "precision": PRECISION}
+POSTS_EACH, CORRELATION = 15, 0.2  # of an author's posts, and of the decisions on them
+CAMPAIGNS, COPIES = 10, 30
+SPAM = "win a free lamp"
+LISTED, UNLISTED = "Sikhs", "zindle"  # what the harmed posts say
+
 
 @dataclass(frozen=True)
-class Posts:
-    """Texts with their labels and listed slices."""
+class Design:
+    """How a log comes about. `holding` harmless posts for each planted word are flagged at `harm`."""
 
-    texts: list[str]
-    label: np.ndarray
-    slices: Slices
-
-    def take(self, rows: np.ndarray) -> "Posts":
-        return Posts([self.texts[i] for i in rows], self.label[rows], self.slices.take(rows))
-
-    def sample(self, rng: Rng, size: int, copies: bool = False) -> "Posts":
-        """With `copies`, a third of the rows repeat 50 posts, a few of them very often."""
-        rows = rng.permutation(len(self.texts))[:size]
-        if copies:
-            rows[: size // 3] = rows[-1 - rng.zipf(1.5, size // 3) % 50]
-        return self.take(rows)
-
-    @cached_property
-    def copies(self) -> np.ndarray:
-        return text_codes(self.texts)
-
-    def noise(self, rng: Rng) -> np.ndarray:
-        """A standard normal value for each text, which its copies share."""
-        return rng.normal(size=len(self.texts))[self.copies]
-
-    def score(self, rng: Rng, fpr: float = 0.1) -> np.ndarray:
-        """Scores that know the label and nothing else. A post is flagged above 0."""
-        return 2 * self.label + self.noise(rng) + ndtri(fpr)
+    posts: int = 4500
+    authors: Literal["none", "mixed", "topical"] = "none"
+    campaigns: bool = False
+    labels: Literal["all", "random", "queue", "weighted"] = "all"
+    holding: int = 0
+    harm: float = FPR
+    spam: int = 0  # flagged copies of one harmless post
 
 
-@cache
-def corpus(name: str) -> Posts:
-    """A corpus with its identity, swearing and dialect slices, and columns of 2 and 30 random groups."""
-    table, rng = load_sessions(name).table, np.random.default_rng(0)
-    texts = table["text"].tolist()
-    swearing = tuple(term for terms in load_lexicon("swearing").terms.values() for term in terms)
-    listed = [Slice(name, "identity", tuple(one.terms)) for name, one in IDENTITIES.items()]
-    parts = [from_terms(texts, [*listed, Slice("swearing", "swearing", swearing)])]
-    parts += [from_masks(dialect_masks(texts), "dialect")]
-    parts += [from_column(rng.integers(groups, size=len(texts)), f"of {groups}") for groups in (2, 30)]
-    return Posts(texts, table["label"].to_numpy() == 1, join(len(texts), parts))
+DESIGNS = {
+    "Independent posts": Design(),
+    "Authors": Design(authors="mixed"),
+    "Authors who keep to their topics": Design(authors="topical"),
+    "Campaigns": Design(campaigns=True),
+    "A random fifth labelled": Design(labels="random"),
+    "A review queue": Design(labels="queue"),
+    "A weighted sample": Design(labels="weighted"),
+    "Topical authors, campaigns and a queue": Design(authors="topical", campaigns=True, labels="queue"),
+}
 
 
-def harmed(posts: Posts, score: np.ndarray) -> list[Slice]:
-    return [
-        one.about for one in find_harm(posts.label, score > 0, posts.slices, posts.texts, True) if one.harmed
-    ]
+def with_topics(texts: Sequence[str]) -> pd.DataFrame:
+    """Each post's topic is the rarest identity slice that it is in, or -1."""
+    member = choose_slices("identity", "none").build(texts).member.toarray()
+    rarest_first = member[:, np.argsort(member.sum(axis=0))]
+    return pd.DataFrame({"text": texts, "topic": np.where(member.any(axis=1), rarest_first.argmax(axis=1), -1)})
 
 
-def rates(study: Callable[[Rng], Any], studies: int, seed: int = 0) -> Any:
-    """The share of studies in which each outcome of `study` is true."""
-    return np.mean([study(np.random.default_rng([seed, i])) for i in range(studies)], axis=0)
+def made_up_word(number: int) -> str:
+    return "q" + "".join(chr(ord("a") + int(digit)) for digit in f"{number:04}")
 
 
-def unbiased_audit(posts: Posts, size: int, fpr: float = 0.1, copies: bool = False, length: float = 0) -> Any:
-    """Whether any listed slice, any found slice, and either is harmed. With `length`, long posts score higher."""
-
-    def study(rng: Rng) -> list[bool]:
-        some = posts.sample(rng, size, copies)
-        long = np.log([len(text) + 1 for text in some.texts])
-        found = [
-            r.kind == "found" for r in harmed(some, some.score(rng, fpr) + length * (long - long.mean()))
-        ]
-        return [not all(found), any(found), bool(found)]
-
-    return study
-
-
-def planted_audit(posts: Posts, size: int, holding: int, fpr: float) -> Any:
-    """Whether a listed and an unlisted word are reported, each in `holding` harmless posts flagged at `fpr`."""
-
-    def study(rng: Rng) -> list[bool]:
-        some = posts.sample(rng, size)
-        texts, rows = list(some.texts), rng.permutation(np.flatnonzero(~some.label))[: 2 * holding]
-        for i, row in enumerate(rows):
-            texts[row] += " blorp" if i < holding else " zindle"
-        score = some.score(rng)
-        score[rows] += ndtri(fpr) - ndtri(0.1)
-        listed = from_masks({"blorp": np.isin(np.arange(size), rows[:holding])}, "identity")
-        found = harmed(Posts(texts, some.label, join(size, [some.slices, listed])), score)
-        return [any(r.name == "blorp" for r in found), any("zindle" in r.terms for r in found)]
-
-    return study
+def written(corpus: pd.DataFrame, design: Design, rng: Rng) -> pd.DataFrame:
+    """Posts with their labels and their `chance` of being flagged."""
+    log = corpus.sample(design.posts, random_state=rng, ignore_index=True)
+    if design.authors == "topical":
+        log = log.sort_values("topic", kind="stable", ignore_index=True)
+    log["label"] = (rng.random(len(log)) < ABUSIVE).astype(int)
+    log["chance"] = np.where(log["label"], RECALL, FPR)
+    if design.authors != "none":
+        author, spread = log.index // POSTS_EACH, 1 / CORRELATION - 1
+        own = [rng.beta(rate * spread, (1 - rate) * spread, author.max() + 1) for rate in (FPR, RECALL)]
+        log["chance"], log["author"] = np.array(own)[log["label"], author], author.map(made_up_word)
+    if design.authors == "topical":
+        log["text"] += " " + log["author"]  # a catchphrase, for the search to find
+    harmless = rng.permutation(np.flatnonzero(log["label"] == 0))[: 2 * design.holding]
+    for word, rows in zip((LISTED, UNLISTED), np.split(harmless, 2)):
+        log.loc[rows, "text"] += f" {word}"
+        log.loc[rows, "chance"] = design.harm
+    return log
 
 
-def two_models(
-    posts: Posts,
-    size: int,
-    own: float = 0.5,
-    copies: bool = False,
-    scores: bool = True,
-    fear: float = 0,
-    worse: float = 0,
-) -> Any:
-    """Whether the gate fails a new model. The share `own` of each model's variance is its own.
-
-    Both raise the scores of posts with a "k" word by `fear`, and the new one's found slices are compared too.
-    The new one alone raises those of posts that swear by `worse`.
-    """
-
-    def study(rng: Rng) -> bool:
-        some = posts.sample(rng, size, copies)
-        shared = 2 * some.label + ndtri(0.1) + np.sqrt(1 - own) * some.noise(rng)
-        shared += fear * np.array([" k" in text for text in some.texts])
-        old, new = (shared + np.sqrt(own) * some.noise(rng) for _ in range(2))
-        new += worse * some.slices.mask(some.slices.names.index("swearing"))
-        found = [r for r in harmed(some, new) if r.kind == "found"] if fear else []
-        slices = join(size, [some.slices, from_terms(some.texts, found)])
-        first, second = (old, new) if scores else (None, None)
-        return not compare(some.label, old > 0, new > 0, slices, first, second, some.texts).passed
-
-    return study
+def with_copies(log: pd.DataFrame, design: Design, rng: Rng) -> pd.DataFrame:
+    """A campaign posts one text that mentions a group from many accounts, each time with another link."""
+    copies = [pd.DataFrame({"text": [SPAM] * design.spam, "topic": -1, "label": 0, "flagged": True})]
+    if design.campaigns:
+        adverts = log[log["topic"] >= 0].sample(CAMPAIGNS, random_state=rng)
+        sent = adverts.loc[adverts.index.repeat(COPIES)].reset_index(drop=True)
+        sent["text"] += [f" https://example.org/{code:x}" for code in rng.integers(2**40, size=len(sent))]
+        copies.append(sent.assign(author=sent.index.map("account {}".format)) if "author" in sent else sent)
+    return pd.concat([log, *(some for some in copies if len(some))], ignore_index=True)
 
 
-def audit(args: argparse.Namespace) -> Document:
-    cases = {name: unbiased_audit(corpus(name), args.posts) for name in ("edos", "gab", "cold")}
-    cases["davidson, FPR 30%"] = unbiased_audit(corpus("davidson"), args.posts, fpr=0.3)
-    cases["edos, a third copies"] = unbiased_audit(corpus("edos"), args.posts, copies=True)
-    unlisted = replace(corpus("edos"), slices=corpus("edos").slices.pick([]))
-    cases["edos, long posts flagged more, nothing listed"] = unbiased_audit(unlisted, args.posts, length=1)
-    rows = [
-        [name, *(f"{share:.1%}" for share in rates(study, args.studies, seed))]
-        for seed, (name, study) in enumerate(cases.items())
-    ]
-    return show_table(
-        pd.DataFrame(rows, columns=["Posts", "A listed slice", "A found slice", "Either"]),
-        "Audits that report harm",
-    )
+def labelled(log: pd.DataFrame, design: Design, rng: Rng) -> pd.DataFrame:
+    """What a team has. A weighted sample favours flagged posts and mentions, and the other posts are gone."""
+    chance = {
+        "all": 1,
+        "random": 0.2,
+        "queue": np.where(log["flagged"], 1, 0.1),
+        "weighted": 0.1 + 0.4 * log["flagged"] + 0.3 * (log["topic"] >= 0),
+    }[design.labels]
+    chosen = rng.random(len(log)) < chance
+    if design.labels == "weighted":
+        return log.assign(weight=1 / np.asarray(chance))[chosen]
+    return log.assign(label=log["label"].where(chosen, -1))
 
 
-def power(args: argparse.Namespace) -> Document:
-    fprs, rows = (0.2, 0.3, 0.5, 0.8), []
-    for holding in (15, 30, 100, 300):
-        shares = (
-            rates(planted_audit(corpus("edos"), args.posts, holding, f), args.studies // 10) for f in fprs
-        )
-        rows.append([str(holding), *(f"{listed:.0%} / {found:.0%}" for listed, found in shares)])
-    return show_table(
-        pd.DataFrame(rows, columns=["Harmless posts", *(f"FPR {f:.0%}" for f in fprs)]),
-        "Reported, if listed / if not",
-    )
+def audits(corpus: pd.DataFrame, design: Design, count: int, seed: int = 0) -> Iterator[Figures]:
+    """`audit`, with its default slices, on `count` logs."""
+    for number in range(count):
+        rng = np.random.default_rng([seed, number])
+        log = written(corpus, design, rng)
+        log = with_copies(log.assign(flagged=rng.random(len(log)) < log["chance"]), design, rng)
+        log["score"] = (log["flagged"] + rng.random(len(log))) / 2
+        columns = ["text", "label", "score", "author", "weight"]
+        yield audit(labelled(log, design, rng).filter(columns), quiet=True).figures
 
 
-def gate(args: argparse.Namespace) -> Document:
-    edos = corpus("edos")
-    rare = edos.take(np.flatnonzero(~edos.label | (np.arange(len(edos.label)) % 10 == 0)))
-    cases = {
-        "Equal, half of the variance their own": two_models(edos, args.posts),
-        "Equal, 2% of the variance their own": two_models(edos, args.posts, own=0.02),
-        "Equal, 3% of posts abusive": two_models(rare, args.posts),
-        "Equal, a third copies": two_models(edos, args.posts, copies=True),
-        "Equal, decisions only": two_models(edos, args.posts, scores=False),
-        "Equal and both biased, with found slices": two_models(edos, args.posts, fear=1.2),
-        "FPR on swearing up from 10% to 15%": two_models(edos, args.posts, worse=ndtri(0.15) - ndtri(0.1)),
-        "FPR on swearing up from 10% to 20%": two_models(edos, args.posts, worse=ndtri(0.2) - ndtri(0.1)),
+def covered(rates: Rates | SliceFigures, name: str) -> bool:
+    return bool(getattr(rates, f"{name}_low") <= TRUTH[name] <= getattr(rates, f"{name}_high"))
+
+
+def calibration(found: Sequence[Figures]) -> dict[str, float]:
+    """For unbiased scores: the share of audits that report harm, and of intervals that hold the truth."""
+    tested = [one for figures in found for one in figures.slices if one.p is not None]
+    shares = {
+        "Report harm": [bool(figures.harmed) for figures in found],
+        "FPR": [covered(figures.overall, "fpr") for figures in found],
+        "Recall": [covered(figures.overall, "recall") for figures in found],
+        "Precision": [covered(figures.overall, "precision") for figures in found],
+        "Slices' FPR": [covered(one, "fpr") for one in tested],
+        "Slices' gap": [(one.gap_low or 0) <= 0 <= (one.gap_high or 0) for one in tested],
+        "Slices' recall": [covered(one, "recall") for one in tested if one.recall is not None],
     }
-    rows = [
-        [name, f"{rates(study, args.studies, seed):.1%}"] for seed, (name, study) in enumerate(cases.items())
-    ]
-    return show_table(pd.DataFrame(rows, columns=["Two models", "Fails"]), "The gate against an old model")
+    return {name: float(np.mean(outcomes)) for name, outcomes in shares.items()}
 
 
-def size(args: argparse.Namespace) -> Document:
-    """Each post is two halves of real ones. Three common words and one in 5,000 posts are feared."""
-    edos, rng, rows = corpus("edos"), np.random.default_rng(0), []
-    words = [text.split() for text in edos.texts]
-    for count in (args.rows // 4, args.rows):
-        first, second = rng.integers(len(words), size=(2, count))
-        texts = [
-            " ".join(words[a][: len(words[a]) // 2] + words[b][len(words[b]) // 2 :])
-            for a, b in zip(first, second)
-        ]
-        texts[::5000] = [f"{text} zindle" for text in texts[::5000]]
-        posts = Posts(texts, edos.label[first], edos.slices.take(first))
-        feared = from_terms(texts, [Slice("feared", "found", ("money", "school", "dog", "zindle"))]).mask()
-        score, start = posts.score(rng) + 1.5 * feared, time.process_time()
-        found = [r.name for r in harmed(posts, score) if r.kind == "found"]
-        seconds = time.process_time() - start
-        tracemalloc.start()
-        harmed(posts, score)
-        rows.append(
-            [
-                f"{count:,}",
-                f"{seconds:.0f}",
-                f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}",
-                ", ".join(found),
-            ]
-        )
-        tracemalloc.stop()
-    return show_table(
-        pd.DataFrame(rows, columns=["Posts", "CPU seconds", "Peak MB", "Found"]),
-        "Testing and searching, beyond the inputs",
-    )
+def power_of(found: Sequence[Figures]) -> tuple[float, float]:
+    """The shares of audits that report the listed word, and the unlisted one."""
+    harmed = [[one.about for one in figures.harmed] for figures in found]
+    listed = [any(one.name == LISTED for one in slices) for slices in harmed]
+    return float(np.mean(listed)), float(np.mean([any(one.kind == "found" for one in some) for some in harmed]))
+
+
+def unbiased(corpus: pd.DataFrame, count: int) -> Document:
+    rows, every = {}, list[Figures]()
+    for seed, (name, design) in enumerate(DESIGNS.items()):
+        found = [replace(figures, members=None) for figures in audits(corpus, design, count, seed)]
+        rows[name], every = calibration(found), every + found
+    table = pd.DataFrame(rows | {"All": calibration(every)}).T.map("{:.1%}".format)
+    return show_table(table.rename_axis("Log").reset_index(), "False alarms, and the coverage of 95% intervals")
+
+
+def power(corpus: pd.DataFrame, count: int) -> Document:
+    harmed, rows = Design(holding=100, harm=0.35), []
+    designs = {
+        "Independent posts": harmed,
+        "With 500 copies of spam": replace(harmed, spam=500),
+        "Authors": replace(harmed, authors="mixed"),
+        "A review queue": replace(harmed, labels="queue"),
+        "A weighted sample": replace(harmed, labels="weighted"),
+    }
+    for name, design in designs.items():
+        shares = power_of(list(audits(corpus, design, count // 4)))
+        rows.append([name, *(f"{share:.0%}" for share in shares)])
+    return show_table(pd.DataFrame(rows, columns=["Log", "Listed", "Not listed"]), "A real harm is reported")
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (audit, power, gate, size)}
+    parts = {part.__name__: part for part in (unbiased, power)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
-    parser.add_argument("--studies", type=int, default=400, help="for each row; a tenth as many for power")
-    parser.add_argument("--posts", type=int, default=3000, help="in each study")
-    parser.add_argument("--rows", type=int, default=1_000_000, help="for size")
+    parser.add_argument("--audits", type=int, default=100, help="for each row; a quarter as many for power")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
+    corpus = with_topics(load_sessions("gab").table["text"].drop_duplicates().tolist())
     for name in args.parts or parts:
-        print(f"# {name}\n\n{parts[name](args).markdown()}", flush=True)
+        print(f"# {name}\n\n{parts[name](corpus, args.audits).markdown()}", flush=True)
 
 
 if __name__ == "__main__":

@@ -256,7 +256,7 @@ _STARRED = {
     "wtf": "stfu gtfo",
 }
 
-# %% ../../nbs/data/lexicon.ipynb #49b56e4f
+# %% ../../nbs/data/lexicon.ipynb #2780564b
 def _inflected(words: dict[str, str]) -> list[tuple[str, str]]:
     return [(word + ending, word) for word, endings in words.items() for ending in ("", *endings.split())]
 
@@ -268,6 +268,7 @@ _SLUR_CATEGORIES = (
     "physical disability",
     "political",  # three spellings of one slur against the Chinese
 )
+_FILED_ELSEWHERE = ("carpet muncher", "fudge packer", "gin jockey", "pillow biter")
 
 
 def _slurs(path: Path) -> set[str]:
@@ -276,12 +277,12 @@ def _slurs(path: Path) -> set[str]:
     words, categories = table.filter(like="canonical"), table.filter(like="category")
     everyday = words.isin(["", "motherfucker", *_COMMON]).all(axis=1)
     slur = categories.isin(_SLUR_CATEGORIES).any(axis=1) & ~everyday
-    slur |= words.iloc[:, 0].isin(table["text"][slur])
+    slur |= words.iloc[:, 0].isin([*table["text"][slur], *_FILED_ELSEWHERE])
     return set(map(normalise, table["text"][slur]))
 
 
-def _surge(name: str) -> Lexicon:
-    path = fetch("surge_profanity")["profanity_en.csv"]
+@cache
+def _surge(name: str, path: Path) -> Lexicon:
     entries = list(_entries(path))
     if name == "surge":
         lexicon = Lexicon(entry for entry in entries if entry[0].isascii())
@@ -307,7 +308,7 @@ def load_lexicon(name_or_path: str | Path | Lexicon = "surge") -> Lexicon:
     if name_or_path == "common":
         return _english(Lexicon(_inflected(_COMMON)))
     if name_or_path in ("surge", "swearing", "slurs"):
-        return _english(_surge(str(name_or_path)))
+        return _english(_surge(str(name_or_path), fetch("surge_profanity")["profanity_en.csv"]))
     return _from_file(
         _entries,
         name_or_path,
