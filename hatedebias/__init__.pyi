@@ -4,6 +4,8 @@ from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit
 from .auditing.check_data import Faults as Faults
 from .auditing.check_data import check_data as check_data
+from .auditing.sample import Sample as Sample
+from .auditing.sample import sample as sample
 from .data.benchmark import Benchmark as Benchmark
 from .data.benchmark import partition as partition
 from .data.catalog import load_benchmark as load_benchmark
