@@ -185,6 +185,7 @@ website:
               - auditing/summary.ipynb
               - auditing/page.ipynb
               - auditing/audit.ipynb
+              - auditing/sample.ipynb
               - auditing/options.ipynb
               - auditing/check_data.ipynb
           - section: Shipping

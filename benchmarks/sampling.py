@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 import hatedebias
-from hatedebias.auditing.inputs import as_log, read_rows
+from hatedebias.auditing.log import read_log
 from hatedebias.auditing.options import AuditOptions
 from hatedebias.auditing.sample import chances, draw
 from hatedebias.auditing.text_slices import choose_slices
@@ -69,8 +69,7 @@ class Corpus:
 
 
 def as_corpus(posts: pd.DataFrame, threshold: float) -> Corpus:
-    options = AuditOptions(posts)
-    log, slices = as_log(read_rows(options), options), choose_slices().build(posts.text.tolist())
+    log, slices = read_log(AuditOptions(posts)), choose_slices().build(posts.text.tolist())
     judged = slices.pick(slices.member.T @ (posts.label == 0).to_numpy(int) >= HARMLESS_POSTS)
     score = posts.score.to_numpy()
     return Corpus(log.evidence, score, score >= threshold, slices, judged)
@@ -122,7 +121,9 @@ def check_the_commands(posts: pd.DataFrame, corpus: Corpus, threshold: float, se
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--draws", type=int, default=400, help="the seeds run from 0")
-    parser.add_argument("--save", action="store_true", help=f"write {SAVED.name}, which the audit guide shows")
+    parser.add_argument(
+        "--save", action="store_true", help=f"write {SAVED.name}, which the audit guide shows"
+    )
     arguments, tables = parser.parse_args(), []
     for name in ROWS:
         posts = scored(name)

@@ -6,7 +6,7 @@
 __all__ = ['Flags', 'COMMANDS', 'BAD_INPUT', 'CRASH', 'SIGNALLED', 'SIGINT', 'SIGPIPE', 'Command', 'options_of', 'placeholder',
            'typed_default', 'main']
 
-# %% ../nbs/cli.ipynb #6c00c500
+# %% ../nbs/cli.ipynb #ed40b1f1
 import gc
 import inspect
 import io
@@ -23,7 +23,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 from cyclopts import App, CycloptsError, Group, Parameter
 
 import hatedebias
-from .auditing.options import AuditOptions, CheckDataOptions
+from .auditing.options import AuditOptions, CheckDataOptions, SampleOptions
 from hatedebias.experiments.options import (
     IdxcbOptions,
     ReportOptions,
@@ -60,7 +60,7 @@ def _in_the_store(flags: Flags) -> Path:
 
     return Path(flags.get("store") or store_folder()) / "report"
 
-# %% ../nbs/cli.ipynb #5f11cdb1
+# %% ../nbs/cli.ipynb #2f733416
 class Command(NamedTuple):
     "What a command needs beside its dataclass of `options`."
 
@@ -78,6 +78,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "audit": Command("audit", AuditOptions, {"data": "FILE"}, after=_after_audit),
+    "sample": Command("sample", SampleOptions, {"data": "FILE"}),
     "debias": Command("debias", DebiasOptions, {"data": "FILE"}),
     "predict": Command(
         "predict", PredictOptions, {"data": "FILE"}, figures=None, full="shipping.predict:write_predictions"

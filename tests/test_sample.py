@@ -113,7 +113,10 @@ def test_a_sample_of_what_a_queue_left_is_audited_only_with_its_log(truth):
     fill("to_label.csv", truth)
     with pytest.raises(hatedebias.InputError, match="--labels"):
         hatedebias.audit("to_label.csv", **OFFLINE)
-    found, whole = hatedebias.audit(queue, labels="to_label.csv", **OFFLINE), hatedebias.audit(truth, **OFFLINE)
+    found, whole = (
+        hatedebias.audit(queue, labels="to_label.csv", **OFFLINE),
+        hatedebias.audit(truth, **OFFLINE),
+    )
     assert found.metrics["recall"] == pytest.approx(whole.metrics["recall"], abs=0.08)
 
 

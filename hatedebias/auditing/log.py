@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Kind', 'UNEVEN_P', 'UNEVEN_RATIO', 'Labelling', 'how_labelled', 'Log', 'read_log']
 
-# %% ../../nbs/auditing/log.ipynb #63e36ac7
+# %% ../../nbs/auditing/log.ipynb #6d211bbb
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 
-from .answers import ROW, combine, label_files, read_answers
+from .answers import PARTIAL, ROW, combine, label_files, read_answers
 from .options import GATES, AuditOptions, first_given
 from .weights import WEIGHT_COLUMNS, Weights, read_weights, weight_column
 from ..data import columns
@@ -151,7 +151,7 @@ class Log:
             table=self.table[kept] if len(self.table) else self.table,
         )
 
-# %% ../../nbs/auditing/log.ipynb #d7e5b893
+# %% ../../nbs/auditing/log.ipynb #2605ccfe
 def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
     if len(set(map(name_key, options.attributes))) < len(options.attributes):
         raise InputError(f"--attributes names a column twice: {', '.join(options.attributes)}.")
@@ -163,7 +163,7 @@ def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
     text, label = options.text or ("text" if needs_text else None), options.label if needs_label else None
     required = [text, options.prediction, options.score, options.author, *options.attributes, label]
     required.append(None if options.weight == "none" else options.weight)
-    optional = ["text", "author", "label", "prediction", *WEIGHT_COLUMNS, ROW]
+    optional = ["text", "author", "label", "prediction", *WEIGHT_COLUMNS, ROW, PARTIAL]
     if not (options.prediction or options.score) and options.model is None:
         optional.append("score")
     old = [options.against] if isinstance(options.against, str) else []
@@ -203,12 +203,18 @@ def _weighted(log: Log, options: AuditOptions) -> Log:
         weight_column=name,
     )
 
-# %% ../../nbs/auditing/log.ipynb #6c80b2a2
+# %% ../../nbs/auditing/log.ipynb #263ecebc
 def read_log(options: AuditOptions, every_column: bool = False) -> Log:
     "The log that `options` describe. With `every_column`, its `table` also has the columns that are not used."
     if options.data is None:
         return Log(np.arange(0))
     rows = _read_rows(options, every_column)
+    if has_column(rows.table, PARTIAL):
+        raise InputError(
+            f"{source_name(options.data)} was drawn from only the unlabelled part of a log, so alone it would give "
+            "wrong rates. Audit that log, and give this file with --labels. For that part's own rates, delete the "
+            f"column {PARTIAL}."
+        )
     table, text, author = rows.table, options.text or "text", options.author or "author"
     groups = {
         name: columns.groups(column(table, name), options.unknown, several=True).astype("category")

@@ -82,7 +82,7 @@ class GateOptions(Options):
     """Let a gate pass though some rows have no score, if it would whatever their scores were. Such rows, with a
     blank, a word or a code such as -1 among probabilities, are left out of the figures and counted."""
 
-# %% ../../nbs/auditing/options.ipynb #fc3509a9
+# %% ../../nbs/auditing/options.ipynb #96e8ff80
 @dataclass(frozen=True)
 class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     """Find whose harmless posts a classifier flags too often, and gate a release on it.
@@ -123,7 +123,8 @@ class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     show_words: bool = False
     "Do not mask swear words and slurs."
     out: str | Path | None = None
-    "A folder for `audit.html`, `metrics.json` and `predictions.csv`."
+    """A folder for `audit.html`, `metrics.json` and `predictions.csv`. With `examples`, also `review.csv`: the
+    harmed slices' false positives, unmasked, to correct and give to `labels`."""
 
 # %% ../../nbs/auditing/options.ipynb #a5b00414
 GATES = ("against", "max_gap", "max_excess", "min_recall")
