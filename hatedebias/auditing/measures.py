@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Mask', 'Rates', 'GapTest', 'Attribute', 'Figures', 'measure']
 
-# %% ../../nbs/auditing/measures.ipynb #8e7cc31b
+# %% ../../nbs/auditing/measures.ipynb #445590bf
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -18,9 +18,9 @@ import pandas as pd
 from .comparison import Comparison, compare, with_equal_recall
 from .found import private_phrases, stand_ins
 from .gate import Gate, unfit
-from .harm import Example, SliceFigures, find_harm
+from .harm import ENOUGH, Example, SliceFigures, find_harm
 from .inputs import Classifier, Decisions, find_warnings
-from .log import Log
+from .log import Labelling, Log
 from .options import AuditOptions
 from .probes import HateCheckProbe, Probes
 from .text_slices import NOTABLE, Choice, masked, masker
@@ -112,7 +112,7 @@ class Attribute:
     def tests(self) -> dict[str, GapTest]:
         return {"fpr": self.fpr, "fnr": self.fnr}
 
-# %% ../../nbs/auditing/measures.ipynb #873768f3
+# %% ../../nbs/auditing/measures.ipynb #e2e1f329
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Figures:
     "All that an audit found. A part that it lacked the input for is empty, or `None`."
@@ -120,6 +120,10 @@ class Figures:
     classifier: Classifier
     resamples: int
     overall: Rates = Rates()
+    labelling: Labelling = Labelling()
+    weight_column: str | None = None
+    author_column: str | None = None
+    copies: int = 0  # the rows that repeat another, exactly or nearly
     slices: Sequence[SliceFigures] = ()
     searched: bool = False  # for words and phrases that nobody listed
     attributes: Sequence[Attribute] = ()
@@ -254,7 +258,7 @@ def _against(log: Log, old: Decisions, new: Decisions, slices: Slices, options: 
     found = compare(*flags, slices, log.evidence, options.tolerance, chance)
     return replace(with_equal_recall(found, flags, scores, slices, log.evidence), old=old.classifier)
 
-# %% ../../nbs/auditing/measures.ipynb #a2289202
+# %% ../../nbs/auditing/measures.ipynb #84499fa8
 def _shown(one: SliceFigures, mask: Mask, words: WordBias | None) -> SliceFigures:
     if one.about.kind == "swearing":
         return replace(one, about=one.about._replace(terms=tuple(words.by_word["word"]) if words else ()))
@@ -267,12 +271,12 @@ def _with_thresholds(figures: Figures, log: Log, decided: Decisions, slices: Sli
         return figures
     scored = log.evidence, decided.flagged, decided.score, decided.classifier.threshold
     shown = replace(slices, about=tuple(one.about for one in figures.slices))
-    judged = shown.pick([one.judged for one in figures.slices])
+    labelled = shown.pick([one.judged or one.labels >= ENOUGH for one in figures.slices])
     return replace(
-        figures, thresholds=threshold_curve(*scored, log.groups), sweep=sweep_slices(*scored, judged)
+        figures, thresholds=threshold_curve(*scored, log.groups), sweep=sweep_slices(*scored, labelled)
     )
 
-# %% ../../nbs/auditing/measures.ipynb #d9203aaa
+# %% ../../nbs/auditing/measures.ipynb #f4302a89
 def measure(
     log: Log, decided: Decisions, choice: Choice, options: AuditOptions, old: Decisions | None = None
 ) -> Figures:
@@ -311,6 +315,10 @@ def measure(
         words=words,
         against=against,
         members=members,
+        labelling=log.labelling(decided.flagged),
+        weight_column=log.weight_column,
+        author_column=log.author_column,
+        copies=len(log.ids) - len(np.unique(log.evidence.copies)),
         unfit=unfit(log.label, decided.flagged, decided.score),
         warnings=[*warnings, *choice.warnings],
         not_english=not_english or None,
