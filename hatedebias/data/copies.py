@@ -20,11 +20,12 @@ from rensa import RMinHash
 
 from ..support.text import normalise, without_links, word_spans
 
-# %% ../../nbs/data/copies.ipynb #854dbb7e
+# %% ../../nbs/data/copies.ipynb #66b43a00
 Words = tuple[str, ...]
 PLACEHOLDER = "0"
 FEWEST_WORDS = 4  # a post with fewer is very short
-_VARYING = re.compile(r"[|@\d][\w|]*(?:\W+[|@\d][\w|]*)*")  # `without_links` leaves bars
+_VARYING = re.compile(r"[|@0-9][\w|]*(?:\W+[|@0-9][\w|]*)*")  # `without_links` leaves bars
+_NOT_PLAIN = re.compile(r"[^a-z 0][^a-z]*")
 _ADDRESS = re.compile(r"\|+|@\w+")
 
 
@@ -33,6 +34,8 @@ class _Spaced(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
+        if character.isdecimal():  # of another script
+            return self.setdefault(code, PLACEHOLDER)
         words_in_pair = len(word_spans(2 * character)[0])
         spaced = f" {character} " if character.isalpha() else " "  # the others are emoji
         is_part = words_in_pair == 1 or len(word_spans(f"a{character}a")[0]) == 1
@@ -45,15 +48,16 @@ _SPACED = _Spaced()
 def words_of(text: str) -> Words:
     "What is compared of a post. A very short one is a single item."
     plain = normalise(without_links(text))
-    words = _VARYING.sub(f" {PLACEHOLDER} ", plain).translate(_SPACED).split()
+    masked = _VARYING.sub(f" {PLACEHOLDER} ", plain)
+    words = _NOT_PLAIN.sub(lambda run: run[0].translate(_SPACED), masked).split()
     said = len(words) - words.count(PLACEHOLDER)
     if said >= FEWEST_WORDS:
         return tuple(words)
     return (_ADDRESS.sub("@", plain) if said else normalise(text),)
 
-# %% ../../nbs/data/copies.ipynb #da93900c
-HASHES = 48
-FEWEST_AGREEING = 8  # of `HASHES`; unrelated posts that share a common phrase have fewer
+# %% ../../nbs/data/copies.ipynb #2e6049f2
+HASHES = 32
+FEWEST_AGREEING = 5  # of `HASHES`; unrelated posts that share a common phrase have fewer
 _BATCH = 10_000  # posts whose words are in memory at once
 
 

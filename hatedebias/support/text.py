@@ -27,7 +27,7 @@ def text_codes(texts: Iterable[str]) -> np.ndarray:
     seen: dict[str, int] = {}
     return np.fromiter((seen.setdefault(fold(text), len(seen)) for text in texts), np.int64)
 
-# %% ../../nbs/support/text.ipynb #cc09ec84
+# %% ../../nbs/support/text.ipynb #fd398c8e
 _IGNORABLE = regex.compile(r"\p{Default_Ignorable_Code_Point}")
 
 
@@ -42,13 +42,17 @@ class _Decomposed(dict[int, str]):
 
 
 _DECOMPOSED = _Decomposed()
+_CHANGING = re.compile(
+    r"[^\0-@\[-\x7f][^a-z]*"
+)  # from a capital or non-ASCII character: the rest stays as it is
 
 
 def normalise(text: str) -> str:
     "The form in which terms and texts are compared."
     if text.isascii():
         return fold(text)
-    return " ".join(unicodedata.normalize("NFC", text.translate(_DECOMPOSED)).split())
+    decomposed = _CHANGING.sub(lambda run: run[0].translate(_DECOMPOSED), text)
+    return " ".join(unicodedata.normalize("NFC", decomposed).split())
 
 # %% ../../nbs/support/text.ipynb #2965d2f2
 def origins(text: str) -> list[tuple[int, int]]:
@@ -103,7 +107,7 @@ def word_spans(text: str) -> tuple[np.ndarray, np.ndarray]:
     words = kinds[cuts[:-1] + 1] & (_WORD | _UNSPACED) > 0
     return cuts[:-1][words], cuts[1:][words]
 
-# %% ../../nbs/support/text.ipynb #4d89a39c
+# %% ../../nbs/support/text.ipynb #ffb59e72
 _ENDINGS = (
     "com org net edu gov info biz io app dev xyz blog shop tv co uk de fr nl ru br au ca eu pl es ch cn jp"
 )
@@ -116,12 +120,17 @@ _LINK = regex.compile(
       (?: [a-z]{{2,}}+ (?::\d+)? / {_REST} | (?:{"|".join(_ENDINGS.split())})\b (?:[?\#]\w{_REST})? )""",
     regex.VERBOSE | regex.IGNORECASE,
 )
-_SIGN_OF_LINK = re.compile(r"\.\w|://|\]\(")  # spares most posts the slower pattern
+_SIGN_OF_LINK = re.compile(r"\.\w|://|\]\(")  # only the words with one meet the slower pattern
 
 
 def without_links(text: str) -> str:
     "`text` with bars over its links. Everything else keeps its place."
-    return _LINK.sub(lambda link: "|" * len(link[0]), text) if _SIGN_OF_LINK.search(text) else text
+    pieces, done = list[str](), 0
+    while sign := _SIGN_OF_LINK.search(text, done):
+        start, end = text.rfind(" ", 0, sign.start()) + 1, text.find(" ", sign.end()) + 1 or len(text)
+        pieces += [text[done:start], _LINK.sub(lambda link: "|" * len(link[0]), text[start:end])]
+        done = end
+    return "".join([*pieces, text[done:]]) if done else text
 
 # %% ../../nbs/support/text.ipynb #0be4ff0e
 _FORMULA = re.compile(r"(?![+-]?[0-9]*[.,]?[0-9]+([eE][+-]?[0-9]+)?%?\Z|-\Z)(\s*[=+\-@]|[\t\r])")
