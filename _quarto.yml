@@ -183,6 +183,8 @@ website:
               - auditing/measures.ipynb
               - auditing/release.ipynb
               - auditing/summary.ipynb
+              - auditing/advice.ipynb
+              - auditing/appendix.ipynb
               - auditing/page.ipynb
               - auditing/audit.ipynb
               - auditing/sample.ipynb

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FORMAT', 'FILES', 'REVIEW', 'REVIEW_EACH', 'REVIEW_ALL', 'Scored', 'Audit', 'model_threshold', 'audit']
 
-# %% ../../nbs/auditing/audit.ipynb #4f2709c9
+# %% ../../nbs/auditing/audit.ipynb #9b12e696
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .advice import NextStep, next_step
 from .answers import ROW, label_files, row_keys
 from .classifiers import is_stored, open_model, source_file
 from .inputs import Decisions, read_decisions, role_of, run_model, saved_decisions
@@ -26,7 +27,7 @@ from .options import AuditOptions, refuse_conflicts
 from .page import audit_document
 from .probes import Flag, compare_probes, probe_hatecheck, run_probes
 from .release import gate, with_unscored
-from .summary import NextStep, findings, next_step
+from .summary import findings
 from .text_slices import Choice, choose_slices
 from .trained import TRAINED_ON, trained_rows
 from ..data import columns
