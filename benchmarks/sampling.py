@@ -110,7 +110,7 @@ def check_the_commands(posts: pd.DataFrame, corpus: Corpus, threshold: float, se
         hatedebias.sample(log, size=LABELS, out=file, threshold=threshold, seed=seed)
         sheet = pd.read_csv(file)
         sheet.assign(label=posts.label[sheet.post].to_numpy()).to_csv(file, index=False)
-        result = hatedebias.audit(log, labels=file, threshold=threshold, slices="identity,swearing")
+        result = hatedebias.audit(log, labels=file, threshold=threshold)
     chance = corpus.chances()
     rows = draw(chance, corpus.flagged, corpus.score, corpus.slices, seed)
     slices, overall = corpus.rates(corpus.labelled(rows, 1 / chance[rows]))
