@@ -276,7 +276,7 @@ def _with_thresholds(figures: Figures, log: Log, decided: Decisions, slices: Sli
         figures, thresholds=threshold_curve(*scored, log.groups), sweep=sweep_slices(*scored, labelled)
     )
 
-# %% ../../nbs/auditing/measures.ipynb #f4302a89
+# %% ../../nbs/auditing/measures.ipynb #eb118232
 def measure(
     log: Log, decided: Decisions, choice: Choice, options: AuditOptions, old: Decisions | None = None
 ) -> Figures:
@@ -299,7 +299,8 @@ def measure(
     if options.examples:
         found = _illustrated(found, slices, log, decided.flagged, options.examples, mask)
     else:
-        withheld = stand_ins(private_phrases(phrases, log.texts or [], log.author))
+        holding = log.take(slices.pick([one.kind == "found" for one in slices.about]).mask())
+        withheld = stand_ins(private_phrases(phrases, holding.texts or [], holding.author))
         found = [replace(one, about=withheld.get(one.about, one.about)) for one in found]
         slices = replace(slices, about=tuple(withheld.get(one, one) for one in slices.about))
     members = replace(slices, about=tuple(masked(one, mask) for one in slices.about))

@@ -6,12 +6,13 @@
 __all__ = ['Words', 'PLACEHOLDER', 'FEWEST_WORDS', 'HASHES', 'FEWEST_AGREEING', 'FEWEST_WORDINGS', 'FEWEST_VOTERS', 'words_of',
            'near_copies']
 
-# %% ../../nbs/data/copies.ipynb #ae3f54f8
+# %% ../../nbs/data/copies.ipynb #13055a15
 import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from operator import add
+from string import punctuation
 
 import numpy as np
 import pandas as pd
@@ -20,12 +21,13 @@ from rensa import RMinHash
 
 from ..support.text import normalise, without_links, word_spans
 
-# %% ../../nbs/data/copies.ipynb #66b43a00
+# %% ../../nbs/data/copies.ipynb #a38541d2
 Words = tuple[str, ...]
 PLACEHOLDER = "0"
 FEWEST_WORDS = 4  # a post with fewer is very short
-_VARYING = re.compile(r"[|@0-9][\w|]*(?:\W+[|@0-9][\w|]*)*")  # `without_links` leaves bars
-_NOT_PLAIN = re.compile(r"[^a-z 0][^a-z]*")
+_VARYING = re.compile(r"[|@0-9][|\w]*(?:\W+[|@0-9][|\w]*)*")  # `without_links` leaves bars
+_NOT_ASCII = re.compile(r"[^\0-\x7f][^a-z]*")
+_PUNCTUATION = bytes.maketrans(punctuation.encode(), b" " * len(punctuation))  # far quicker on bytes
 _ADDRESS = re.compile(r"\|+|@\w+")
 
 
@@ -34,7 +36,7 @@ class _Spaced(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
-        if character.isdecimal():  # of another script
+        if character.isdecimal():
             return self.setdefault(code, PLACEHOLDER)
         words_in_pair = len(word_spans(2 * character)[0])
         spaced = f" {character} " if character.isalpha() else " "  # the others are emoji
@@ -49,7 +51,9 @@ def words_of(text: str) -> Words:
     "What is compared of a post. A very short one is a single item."
     plain = normalise(without_links(text))
     masked = _VARYING.sub(f" {PLACEHOLDER} ", plain)
-    words = _NOT_PLAIN.sub(lambda run: run[0].translate(_SPACED), masked).split()
+    if not masked.isascii():
+        masked = _NOT_ASCII.sub(lambda run: run[0].translate(_SPACED), masked)
+    words = masked.encode().translate(_PUNCTUATION).decode().split()
     said = len(words) - words.count(PLACEHOLDER)
     if said >= FEWEST_WORDS:
         return tuple(words)
