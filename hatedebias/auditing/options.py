@@ -172,7 +172,7 @@ def refuse_conflicts(options: AuditOptions) -> None:
     if not options.attributes:
         refuse(["max_gap"], "{} needs groups. Name their columns with --attributes.")
 
-# %% ../../nbs/auditing/options.ipynb #b9765ab9
+# %% ../../nbs/auditing/options.ipynb #07648cd7
 @dataclass(frozen=True)
 class SampleOptions(ScoringOptions, GroupOptions):
     "Choose the posts to label that will best settle each slice's false positive rate, and the overall recall."
@@ -193,7 +193,7 @@ class SampleOptions(ScoringOptions, GroupOptions):
     threshold: float | str | None = None
     "Flag from this score up. Without it, 0.5 or an ONNX export's own."
     slices: Sequence[str] | None = None
-    "The slices of the text to settle, as for `audit`. Without it, identity and swearing."
+    "The slices of the text to settle, as for `audit`. Phrases are not searched for, since that needs labels."
     attributes: Sequence[str] = ()
     "Columns of groups, with commas. Each group is a slice to settle."
     lexicon: str | Path | None = None

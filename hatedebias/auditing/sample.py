@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FLAGGED_DOUBT', 'LEAST_FLAGGED', 'MOST_COPIES', 'MOST_BY_AUTHOR', 'SAMPLED', 'chances', 'draw', 'Sample', 'sample']
 
-# %% ../../nbs/auditing/sample.ipynb #e570a81d
+# %% ../../nbs/auditing/sample.ipynb #2f2befe7
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .advice import audit_command
 from .answers import PARTIAL, ROW, label_files, row_keys
 from .audit import model_threshold
 from .classifiers import open_model
@@ -20,7 +21,6 @@ from .harm import ENOUGH
 from .inputs import Decisions, run_model, saved_decisions
 from .log import Log, read_log
 from .options import AuditOptions, SampleOptions, refuse_conflicts
-from .summary import _OF_AUDIT, _command
 from .text_slices import Choice, choose_slices
 from ..data.columns import name_key
 from ..data.labels import leave_out
@@ -122,16 +122,19 @@ def _sheet(own: pd.DataFrame, added: dict[str, Any], options: SampleOptions) -> 
     )
     return sheet
 
-# %% ../../nbs/auditing/sample.ipynb #cd59bd27
+# %% ../../nbs/auditing/sample.ipynb #9847e126
 SAMPLED = """
 Wrote {{ rows|count }} posts to {{ out }}, drawn from the {{ unlabelled|count }} that have no label.
 
-Fill in the column `label`: 1 for abusive, 0 for harmless. Keep `hatedebias_row` as it is, and hide the scores and
-weights from whoever labels. The rows are in random order, so to stop early, label from the top. Then run:
+- Fill in the column `label`: 1 for abusive, 0 for harmless. Leave `hatedebias_row` as it is.
+- Hide the scores and weights from whoever labels.
+- The rows are in random order, so to stop early, label from the top.
+
+Then run:
 
 {{ code(command, "sh") }}
 {% if partial %}
-The log has labels of its own, so this file stands only for the rest of it, and cannot be audited alone.
+The log has labels already, so this file stands only for the rest, and cannot be audited alone.
 {% endif %}
 """
 
@@ -171,7 +174,7 @@ class Sample(Result):
         "What was written, and what to do with it."
         return Document(SAMPLED, **self.metrics)
 
-# %% ../../nbs/auditing/sample.ipynb #cb270f74
+# %% ../../nbs/auditing/sample.ipynb #91f4ea70
 def _refuse_existing(out: str | Path) -> None:
     if Path(out).expanduser().exists():
         raise InputError(
@@ -201,13 +204,7 @@ def _slices(log: Log, choice: Choice) -> Slices:
     groups = [from_column(group, name) for name, group in log.groups.items()]
     return join(len(log.ids), groups if log.texts is None else [*groups, choice.build(log.texts)])
 
-
-def _next_command(options: SampleOptions, reading: AuditOptions) -> str:
-    files = [*label_files(options.labels), options.out]
-    files = [file if isinstance(file, str | Path) else "LABELLED" for file in files]
-    return _command("audit", reading, [*_OF_AUDIT, "weight"], labels=files)
-
-# %% ../../nbs/auditing/sample.ipynb #ee017e31
+# %% ../../nbs/auditing/sample.ipynb #269e61b9
 def _choose(options: SampleOptions, reading: AuditOptions) -> Sample:
     whole = read_log(reading)
     _drawable(whole, options)
@@ -234,7 +231,7 @@ def _choose(options: SampleOptions, reading: AuditOptions) -> Sample:
     if partial:
         added[PARTIAL] = "yes"
     posts = _sheet(_own_rows(options, log.ids[rows]), added, options)
-    command = _next_command(options, reading)
+    command = audit_command(reading, labels=[*label_files(options.labels), options.out])
     return Sample(options.out, posts, unlabelled, int(flagged[rows].sum()), partial, command)
 
 
