@@ -1,6 +1,6 @@
 """Audit logs of real posts with made-up labels and scores, so that the truth is known.
 
-python -m benchmarks.calibration [unbiased] [power] [--audits 100]
+python -m benchmarks.calibration [unbiased] [power] [--audits 40]
 """
 
 import argparse
@@ -58,7 +58,9 @@ def with_topics(texts: Sequence[str]) -> pd.DataFrame:
     """Each post's topic is the rarest identity slice that it is in, or -1."""
     member = choose_slices("identity", "none").build(texts).member.toarray()
     rarest_first = member[:, np.argsort(member.sum(axis=0))]
-    return pd.DataFrame({"text": texts, "topic": np.where(member.any(axis=1), rarest_first.argmax(axis=1), -1)})
+    return pd.DataFrame(
+        {"text": texts, "topic": np.where(member.any(axis=1), rarest_first.argmax(axis=1), -1)}
+    )
 
 
 def made_up_word(number: int) -> str:
@@ -144,7 +146,9 @@ def power_of(found: Sequence[Figures]) -> tuple[float, float]:
     """The shares of audits that report the listed word, and the unlisted one."""
     harmed = [[one.about for one in figures.harmed] for figures in found]
     listed = [any(one.name == LISTED for one in slices) for slices in harmed]
-    return float(np.mean(listed)), float(np.mean([any(one.kind == "found" for one in some) for some in harmed]))
+    return float(np.mean(listed)), float(
+        np.mean([any(one.kind == "found" for one in some) for some in harmed])
+    )
 
 
 def unbiased(corpus: pd.DataFrame, count: int) -> Document:
@@ -153,7 +157,9 @@ def unbiased(corpus: pd.DataFrame, count: int) -> Document:
         found = [replace(figures, members=None) for figures in audits(corpus, design, count, seed)]
         rows[name], every = calibration(found), every + found
     table = pd.DataFrame(rows | {"All": calibration(every)}).T.map("{:.1%}".format)
-    return show_table(table.rename_axis("Log").reset_index(), "False alarms, and the coverage of 95% intervals")
+    return show_table(
+        table.rename_axis("Log").reset_index(), "False alarms, and the coverage of 95% intervals"
+    )
 
 
 def power(corpus: pd.DataFrame, count: int) -> Document:
@@ -166,7 +172,7 @@ def power(corpus: pd.DataFrame, count: int) -> Document:
         "A weighted sample": replace(harmed, labels="weighted"),
     }
     for name, design in designs.items():
-        shares = power_of(list(audits(corpus, design, count // 4)))
+        shares = power_of(list(audits(corpus, design, count // 2)))
         rows.append([name, *(f"{share:.0%}" for share in shares)])
     return show_table(pd.DataFrame(rows, columns=["Log", "Listed", "Not listed"]), "A real harm is reported")
 
@@ -175,7 +181,7 @@ def main() -> None:
     parts = {part.__name__: part for part in (unbiased, power)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)} (default: all)")
-    parser.add_argument("--audits", type=int, default=100, help="for each row; a quarter as many for power")
+    parser.add_argument("--audits", type=int, default=40, help="for each row; half as many for power")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no such part: {', '.join(unknown)}")
