@@ -96,7 +96,7 @@ def _labels_and(options: AuditOptions, file: str | Path) -> str:
 def _again(why: str, options: AuditOptions, **changes: object) -> NextStep:
     return NextStep(why, _command("audit", options, _OF_AUDIT, **changes))
 
-# %% ../../nbs/auditing/advice.ipynb #f0e12b50
+# %% ../../nbs/auditing/advice.ipynb #28871275
 SAMPLE_SIZE = 1000  # the budget for which `sample` was benchmarked
 
 
@@ -106,7 +106,9 @@ def _label_more(why: str, figures: Figures, options: AuditOptions, wanted: int |
         log, size = options.data, min(size, figures.labelling.unlabelled)
     else:
         log = "LOG"
-        why += " Every post in this file has a label, so LOG stands for a larger file, with the same columns."
+        why += (
+            " Every post in this file has a label, so add unlabelled posts with their scores, in a file LOG."
+        )
     return NextStep(
         f"{why} Draw the posts that will tell most:",
         _command("sample", options, _OF_SAMPLE, data=log, size=size, out=file),

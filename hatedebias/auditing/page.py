@@ -264,9 +264,10 @@ def _bars(slices: Sequence[SliceFigures], labelled: bool) -> pd.DataFrame:
     headings = ["Posts that", "Posts", "Flagged", "The rest", f"Flagged, from 0 to {top:.0%}"]
     return pd.DataFrame(rows, columns=headings, dtype=object)
 
-# %% ../../nbs/auditing/page.ipynb #7d2a470e
+# %% ../../nbs/auditing/page.ipynb #83716713
 _CHART = """
 {% if charted %}{% call section("chart") %}
+## Which posts are flagged
   {% if not figures.labelled %}
     {% set caption = "The share of posts that is flagged:" %}
   {% elif figures.harmed %}

@@ -52,7 +52,7 @@ def as_latex(value: object) -> str:
     text = re.sub(r"^[\[*]", r"{\g<0>}", text)  # it would be read as part of the \\ or \item before it
     return rf"\textbf{{{text}}}" if isinstance(value, Bold) else text
 
-# %% ../../nbs/support/formatting.ipynb #28a080f9
+# %% ../../nbs/support/formatting.ipynb #b9b0600e
 @dataclass(frozen=True)
 class Bar:
     "`value` on an axis from 0 to `top`, with its interval, and a tick at the `reference` that it is compared with."
@@ -66,10 +66,6 @@ class Bar:
     def at(self, value: float | None) -> str:
         "Where `value` lies on the axis, for CSS. Empty if it is undefined."
         return "" if value is None or math.isnan(value) else f"{min(max(value / self.top, 0), 1):.1%}"
-
-    @property
-    def width(self) -> str:
-        return self.at(self.value)
 
 
 @cache
