@@ -17,7 +17,7 @@ import pandas as pd
 from benchmarks.hatedebias_tables import FOUR
 from hatedebias.data.benchmark import FOLDS, GROUPS, is_development, pool, read_release
 from hatedebias.data.catalog import open_data
-from hatedebias.evaluation.intervals import flags_at_rate
+from hatedebias.evaluation.paired import flags_at_rate
 from hatedebias.evaluation.resampling import Panel, estimate, figures
 from hatedebias.experiments.run import sweep
 

@@ -16,7 +16,7 @@ from hatedebias.auditing.gate import Comparison, SliceChange, compare, gate, unf
 from hatedebias.auditing.harm import find_harm
 from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share, threshold_curve
 from hatedebias.evaluation.gaps import evaluate
-from hatedebias.evaluation.intervals import flags_at_rate
+from hatedebias.evaluation.paired import flags_at_rate
 from hatedebias.evaluation.slices import Slice, count, from_column, from_masks, from_terms, join
 from hatedebias.support.messages import InputError
 

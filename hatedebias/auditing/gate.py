@@ -39,7 +39,7 @@ def unfit(label: ArrayLike | None, flagged: ArrayLike, score: ArrayLike | None =
             )
     return reasons
 
-# %% ../../nbs/auditing/gate.ipynb #ced67121
+# %% ../../nbs/auditing/gate.ipynb #5dea448a
 @dataclass(frozen=True)
 class Gate:
     "What was asked, and what the checks `found`. `tolerance` is None unless there was an old model."
@@ -80,7 +80,8 @@ class Gate:
         limits = [
             (
                 self.tolerance,
-                "neither recall nor the false positive rate is worse than the old model's by more than {:g} points, and no slice is clearly worse",
+                "neither recall nor the false positive rate is worse than the old model's "
+                "by more than {:g} points, and no slice is clearly worse",
             ),
             (self.max_gap, "every false positive gap is within {:g} points"),
             (

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['COMMON', 'NEGLIGIBLE', 'LARGEST_POOL', 'under_floor', 'must_be_judged', 'over_excess', 'over_gap']
 
-# %% ../../nbs/auditing/limits.ipynb #98cfd56a
+# %% ../../nbs/auditing/limits.ipynb #59b87352
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,6 +18,7 @@ from hatedebias.evaluation.estimates import (
     HARMLESS,
     Evidence,
     counts,
+    difference,
     fpr,
     recall,
     tally,
@@ -97,17 +98,11 @@ def must_be_judged(evidence: Evidence, slices: Slices) -> Slices:
     families = (listed.pick([one.column == column for one in listed.about]) for column in columns)
     return join(len(evidence), [_to_rule_out(evidence, family) for family in families])
 
-# %% ../../nbs/auditing/limits.ipynb #e36c81ff
+# %% ../../nbs/auditing/limits.ipynb #225548f8
 def _not_ruled_out(evidence: Evidence, flagged: np.ndarray, judged: Slices, limit: float) -> Iterator[Reason]:
     sides = tally_slices(evidence, flagged, judged)
     (inside, rest), harmless = map(fpr, sides), counts(sides[0]).harmless
-    (own_low, own_high), (rest_low, rest_high), gap = (
-        inside.interval(),
-        rest.interval(),
-        inside.value - rest.value,
-    )
-    low = gap - np.hypot(inside.value - own_low, rest_high - rest.value)
-    high = gap + np.hypot(own_high - inside.value, rest.value - rest_low)
+    gap, low, high = difference(inside, rest)
     for number, about in enumerate(judged.about):
         if np.isnan(high[number]):
             words = f"The excess in {about.title} cannot be known."
@@ -116,10 +111,11 @@ def _not_ruled_out(evidence: Evidence, flagged: np.ndarray, judged: Slices, limi
             )
         elif high[number] > limit:
             words = (
-                f"{about.title}: {inside.value[number]:.1%} of harmless posts are flagged against {rest.value[number]:.1%} "
-                f"of the rest. The excess could be {100 * high[number]:.1f} points, and {100 * limit:g} are allowed."
+                f"{about.title}: {inside.value[number]:.1%} of harmless posts are flagged against "
+                f"{rest.value[number]:.1%} of the rest. The excess could be {100 * high[number]:.1f} points, "
+                f"and {100 * limit:g} are allowed."
             )
-            posts = f"That is up to {high[number] * harmless[number]:,.0f} of its {harmless[number]:,.0f} harmless posts."
+            posts = f"That is up to {(high * harmless)[number]:,.0f} of its {harmless[number]:,.0f} harmless posts."
             reach, room = (high - gap, limit - gap) if gap[number] <= limit else (STRICTER * (gap - low), gap)
             needed = labels_to_settle(evidence, reach[number], room[number], inside.hits[number])
             yield Reason("inconclusive", words, posts, needed, about)

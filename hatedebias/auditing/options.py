@@ -51,7 +51,7 @@ class SliceOptions(Options):
     resamples: Annotated[int, Interval(ge=99, le=1_000_000)] = 9999
     "Shuffles in each attribute's test against chance."
 
-# %% ../../nbs/auditing/options.ipynb #b5abe318
+# %% ../../nbs/auditing/options.ipynb #48465a7e
 Model: TypeAlias = Union[str, Path, Callable[[list[str]], Any], "TextScorer"]
 Points = Annotated[Share, "a fraction: 0.05 is five points"]
 
@@ -75,7 +75,7 @@ class GateOptions(Options):
     """The most by which a slice's false positive rate may exceed the rest's, such as 0.05. A pass rules more out
     in each common slice, and in the rare ones taken together."""
     min_recall: Annotated[Share, "a fraction: 0.8 is 80%"] | None = None
-    "The least share of the abusive posts that must be flagged. A pass needs the low end of recall's interval to reach it."
+    "The least share of abusive posts that must be flagged. The low end of recall's interval must reach it."
     max_gap: Points | None = None
     "The largest false positive gap that an attribute may have. A pass rules a larger one out."
     skip_blank: bool = False

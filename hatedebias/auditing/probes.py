@@ -17,10 +17,10 @@ from numpy.typing import ArrayLike
 
 from .comparison import Comparison, compare
 from .outcomes import Reason
-from ..evaluation.estimates import evidence_of
-from ..evaluation.intervals import LEVEL
 from ..data.identity import hatecheck_language, load_hatecheck, load_templates, swap_identities
+from ..evaluation.estimates import evidence_of
 from ..evaluation.gaps import hatecheck_summary, hatecheck_table
+from ..evaluation.intervals import LEVEL
 from ..evaluation.slices import count, from_column, join, plain
 from ..support.messages import InputError
 

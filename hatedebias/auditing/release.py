@@ -23,7 +23,7 @@ from ..evaluation.estimates import UNLABELLED
 from ..evaluation.slices import from_column
 from ..support.messages import InputError
 
-# %% ../../nbs/auditing/release.ipynb #8b146ba4
+# %% ../../nbs/auditing/release.ipynb #89be6735
 def _unfounded(log: Log, models: list[Decisions]) -> Iterator[Reason]:
     kinds = {log.labelling(model.flagged).kind for model in models}
     labels = int(np.count_nonzero(log.evidence.label != UNLABELLED))
@@ -35,7 +35,10 @@ def _unfounded(log: Log, models: list[Decisions]) -> Iterator[Reason]:
             remedy,
         )
     elif "assumed" in kinds:
-        words = "Flagged posts and the rest were not labelled equally often, and no weights say how, so the rates rest on an assumption."
+        words = (
+            "Flagged posts and the rest were not labelled equally often, and no weights say how, "
+            "so the rates rest on an assumption."
+        )
         yield Reason("inconclusive", words, remedy, labels)
 
 # %% ../../nbs/auditing/release.ipynb #8ac0e4b4

@@ -71,7 +71,7 @@ def read_trained(state: Mapping[str, Any], folder: Path) -> Trained:
     digests = frozenset(packed[start : start + DIGEST_BYTES] for start in range(0, len(packed), DIGEST_BYTES))
     return Trained(bytes.fromhex(record["salt"]), digests, record["complete"])
 
-# %% ../../nbs/auditing/trained.ipynb #e8b36fd8
+# %% ../../nbs/auditing/trained.ipynb #27d6c081
 def _note(revision: str) -> Path:
     return cache_folder() / "repairs" / revision
 
@@ -103,7 +103,8 @@ def trained_of(model: str, revision: str) -> Trained | None:
     if folder is None:
         if _was_repaired(Path(model).expanduser()):
             say(
-                f"Warning: {model} was repaired, but its state.json is not beside it. Posts that it trained on cannot be recognised."
+                f"Warning: {model} was repaired, but its state.json is not beside it. "
+                "Posts that it trained on cannot be recognised."
             )
         return None
     try:

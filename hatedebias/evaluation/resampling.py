@@ -7,7 +7,7 @@ __all__ = ['SMALLEST_P', 'ALMOST_NONE', 'ALMOST_ALL', 'FAR_BEHIND', 'HOLDS', 'FA
            'figures', 'gaps_to_rest', 'flags_at_fpr', 'aab_at_fpr', 'wilcoxon_over_orders', 'Estimate', 'estimate',
            'over_folds', 'collapsed', 'mark_collapsed', 'deciding', 'verdict', 'all_of']
 
-# %% ../../nbs/evaluation/resampling.ipynb #b34729e2
+# %% ../../nbs/evaluation/resampling.ipynb #82eedd91
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +18,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import optimize, special, stats
 
-from .intervals import flags_at_rate
+from .paired import flags_at_rate
 from .slices import Counts, from_column, from_masks, gap, join, ratio
 
 # %% ../../nbs/evaluation/resampling.ipynb #38c655ef

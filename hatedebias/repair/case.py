@@ -6,9 +6,10 @@
 __all__ = ['USED', 'ScoredPosts', 'number_posts', 'cells_of', 'column_slices', 'find_aims', 'gather', 'Request', 'request',
            'new_rows', 'check_rows', 'Case', 'build_case']
 
-# %% ../../nbs/repair/case.ipynb #d62ea1f5
+# %% ../../nbs/repair/case.ipynb #7a04fed5
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,14 +19,14 @@ from ..auditing.harm import ENOUGH, SliceFigures, find_harm
 from ..auditing.text_slices import Choice, choose_slices, rebuild
 from ..data import columns
 from ..data.labels import Labelled
-from ..evaluation.estimates import evidence_of
-from ..evaluation.slices import Slice, Slices, from_column, from_masks, join
+from ..evaluation.estimates import Evidence, evidence_of
+from ..evaluation.slices import Slice, Slices, from_column, from_masks, join, total
 from .options import DebiasOptions
 from .state import SEVERAL, Memory, assign_parts, sample
 from ..support.messages import InputError
 from ..support.text import text_codes
 
-# %% ../../nbs/repair/case.ipynb #c8f69513
+# %% ../../nbs/repair/case.ipynb #d2a48216
 @dataclass(frozen=True, eq=False)
 class ScoredPosts:
     "Each post once. `margin` is the incoming model's log-odds over its threshold; `role` has an entry a slice."
@@ -51,6 +52,20 @@ class ScoredPosts:
         for column in {one.column for one in self.repaired.about if one.column is not None}:
             rest &= self.slices.known[column]
         return from_masks({"the rest": rest}, "rest")
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        return evidence_of(self.label, copies=text_codes(list(self.text)))
+
+    @cached_property
+    def averaged(self) -> Evidence:
+        """The posts, weighted so that their FPR is the mean of the repaired slices'. A post in two of those is still
+        one piece of evidence. The weights of the harmless posts add up to their effective number."""
+        harmless = self.label == 0
+        sizes = total(harmless, self.repaired)
+        weight = (self.repaired.member @ ((sizes > 0) / np.maximum(sizes, 1))) * harmless
+        weight = np.where(harmless, weight * weight.sum() / (weight @ weight or 1), 1.0)
+        return replace(self.evidence, weight=weight, label_weight=weight)
 
 # %% ../../nbs/repair/case.ipynb #d60bc178
 def number_posts(rows: pd.DataFrame) -> np.ndarray:

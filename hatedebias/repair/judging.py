@@ -7,7 +7,7 @@ __all__ = ['HARMLESS_TO_LOOK', 'Changes', 'Judgement', 'judge', 'judge_unrepaire
            'candidate_figures', 'SliceOutcome', 'slice_outcomes', 'AttributeFigures', 'GapChange', 'gap_change',
            'over_limit', 'by_attribute']
 
-# %% ../../nbs/repair/judging.ipynb #4d2418b9
+# %% ../../nbs/repair/judging.ipynb #6e085fe3
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,50 +20,44 @@ from ..auditing.gate import unfit
 from ..auditing.harm import ENOUGH
 from ..data.columns import printable
 from ..evaluation.gaps import evaluate, word_summary
-from hatedebias.evaluation.intervals import (
-    LEVEL,
-    average,
-    change_at_equal_recall,
-    flags_at_rate,
-    paired_change,
-    wilson,
-)
+from ..evaluation.intervals import LEVEL, wilson
+from ..evaluation.paired import at_equal_recall, flags_at_rate, paired
 from ..evaluation.resampling import author_weights
-from ..evaluation.slices import Slice, count, count_known, from_column, gap, join, plain
+from ..evaluation.slices import Slice, count, count_known, from_column, from_masks, gap, join, plain
 from .case import Case, Request, ScoredPosts, cells_of
 from ..support.formatting import percent
 from ..support.result import as_json
-from ..support.text import text_codes
 
-# %% ../../nbs/repair/judging.ipynb #14294357
+# %% ../../nbs/repair/judging.ipynb #15986d2a
 class Changes:
-    "From the deployed model to `margin`: a row for each slice, then the repaired ones' mean, then the rest."
+    "From the deployed model to `margin`. The tables `fpr` and `recall` have a row for each slice."
 
     def __init__(self, held: ScoredPosts, margin: np.ndarray) -> None:
-        label, copies, flags = held.label, text_codes(list(held.text)), (held.margin >= 0, margin >= 0)
-        slices = join(len(label), [held.slices, average(held.repaired, label == 0), held.rest])
-        self.fpr = change_at_equal_recall(label, flags[0], margin, slices, copies)
-        self.shipped_fpr = paired_change(label == 0, *flags, slices, copies)
+        label, old, new = held.label, held.margin >= 0, margin >= 0
+        outside = from_masks({"outside": ~held.repaired.mask()}, "rest")
+        slices = join(len(label), [held.slices, held.rest, outside])
+        shipped = paired(held.evidence, old, new, slices)
         self.unmoved = bool(np.ptp(margin - held.margin) < 1e-3)
         if self.unmoved:  # a new threshold alone is no repair
-            self.fpr = paired_change(label == 0, flags[0], flags[0], slices, copies)
-        self.outside = paired_change((label == 0) & ~held.repaired.mask(), *flags, None, copies).iloc[0]
-        self.recall = paired_change(label == 1, *flags, held.slices, copies)
-        self.overall = paired_change(label == 1, *flags, None, copies).iloc[0]
-        self.held, self.margin, self.mean, self.rest = held, margin, self.fpr.iloc[-2], self.fpr.iloc[-1]
+            equal, mean = paired(held.evidence, old, old, slices), paired(held.averaged, old, old)
+        else:
+            equal = at_equal_recall(held.evidence, old, margin, slices)
+            mean = at_equal_recall(held.averaged, old, margin)
+        self.held, self.margin = held, margin
+        self.fpr, self.rest, self.mean = equal.fpr.iloc[1:-2], equal.fpr.iloc[-2], mean.fpr.iloc[0]
+        self.shipped_rest, self.outside = shipped.fpr.iloc[-2], shipped.fpr.iloc[-1]
+        self.overall, self.recall = shipped.recall.iloc[0], shipped.recall.iloc[1:-2]
         self.harmless = int((held.repaired.mask() & (label == 0)).sum())
 
 
 def _moved(change: Any) -> str:
     return f"from {change['before']:.1%} to {change['after']:.1%}"
 
-# %% ../../nbs/repair/judging.ipynb #7c341262
+# %% ../../nbs/repair/judging.ipynb #87b5619d
 def _harm_done(changes: Changes, names: list[str], tolerance: float) -> Iterator[str]:
     yield from unfit(changes.held.label, changes.margin >= 0, changes.margin)
     if risen := [
-        rest
-        for rest in (changes.shipped_fpr.iloc[-1], changes.rest, changes.outside)
-        if rest["p_rise"] <= LEVEL
+        rest for rest in (changes.shipped_rest, changes.rest, changes.outside) if rest["p_rise"] <= LEVEL
     ]:
         yield f"Others pay for it: the FPR of the rest rose {_moved(risen[0])}."
     if changes.overall["p_fall"] <= LEVEL and changes.overall["change"] < -tolerance:
@@ -154,7 +148,7 @@ def judge_case(
         return judge(changes, names, tolerance, len(case.new_label), failures)
     return judge_unrepaired(case.new_label, failures)
 
-# %% ../../nbs/repair/judging.ipynb #3544164d
+# %% ../../nbs/repair/judging.ipynb #c3d602b3
 @dataclass(frozen=True)
 class CandidateFigures:
     "Three FPRs at the deployed recall, then three figures at the candidate's own threshold."
@@ -172,8 +166,9 @@ def candidate_figures(held: ScoredPosts, margin: np.ndarray) -> CandidateFigures
     equal, own = flags_at_rate(label == 1, margin, recall), count(label, margin >= 0)
     if np.ptp(margin - held.margin) < 1e-3:
         equal = 1.0 * (held.margin >= 0)
-    sides = join(len(label), [average(held.repaired, label == 0), held.rest])
-    rates = *count(label, equal, sides).fpr, count(label, equal).fpr, own.recall, own.fpr, own.f1_macro
+    repaired = count(label, equal, weights=held.averaged.weight).fpr
+    rest = count(label, equal, held.rest, held.evidence.once().weight).fpr.item()
+    rates = repaired, rest, count(label, equal).fpr, own.recall, own.fpr, own.f1_macro
     return CandidateFigures(*map(plain, rates))
 
 # %% ../../nbs/repair/judging.ipynb #99b342f1

@@ -6,7 +6,7 @@
 __all__ = ['WEIGHTS', 'SHARES', 'schedule_for', 'affordable_layers', 'layers_to_train', 'fit', 'margins', 'within', 'fine_tune',
            'Lesson', 'imitate', 'choose_methods', 'debias_with', 'choose', 'Checkpoint', 'as_it_is', 'train_candidates']
 
-# %% ../../nbs/repair/training.ipynb #6fed8627
+# %% ../../nbs/repair/training.ipynb #b5174a7b
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ from ..data.identity import inserted, spliced
 from ..data.lexicon import in_english
 from ..debiasers.counterweight import Counterweight
 from ..debiasers.relief import Imitate
-from ..evaluation.intervals import average, change_at_equal_recall, flags_at_rate
+from ..evaluation.paired import at_equal_recall, flags_at_rate
 from ..evaluation.slices import count, from_terms, total
 from ..experiments.config import resolve, settings_of
 from ..models.devices import reseed
@@ -209,20 +209,21 @@ def debias_with(
             break
     return done
 
-# %% ../../nbs/repair/training.ipynb #abae36c1
+# %% ../../nbs/repair/training.ipynb #afe248d7
 def choose(tuning: ScoredPosts, candidates: Mapping[str, np.ndarray]) -> str:
     "The name of the best of `candidates`, which are log-odds on `tuning`. The deployed model's come last."
     best, *controls = candidates
     label, deployed = tuning.label, tuning.margin >= 0
-    mean, recall = average(tuning.repaired, label == 0), count(label, deployed).recall
+    recall = count(label, deployed).recall
     for control in controls if label.any() else ():
         in_hand = flags_at_rate(label == 1, candidates[best], recall) >= 0.5
-        beaten = change_at_equal_recall(label, in_hand, candidates[control], mean)["p_fall"].item() <= 0.1
+        beaten = at_equal_recall(tuning.averaged, in_hand, candidates[control]).fpr["p_fall"].item() <= 0.1
         held, offered = (
-            change_at_equal_recall(label, deployed, candidates[c], tuning.rest) for c in (best, control)
+            at_equal_recall(tuning.evidence, deployed, candidates[c], tuning.rest).fpr.iloc[1]
+            for c in (best, control)
         )
-        shifts_cost = offered["change"].item() > max(held["change"].item(), 0)
-        best = control if (beaten and not shifts_cost) or held["p_rise"].item() <= 0.05 else best
+        shifts_cost = offered["change"] > max(held["change"], 0)
+        best = control if (beaten and not shifts_cost) or held["p_rise"] <= 0.05 else best
     return best
 
 # %% ../../nbs/repair/training.ipynb #32e12da7

@@ -7,7 +7,7 @@ __all__ = ['CLAIMS', 'corpus_table', 'swearing_table', 'shown', 'most_biased', '
            'all_words_table', 'with_excess', 'fold_runs', 'methods_on', 'methods_table', 'at_baseline_fpr',
            'verdicts_table', 't_tests_table', 'encoder_chart', 'words_chart', 'every_word_chart', 'study_charts']
 
-# %% ../../nbs/reports/sessions.ipynb #22803303
+# %% ../../nbs/reports/sessions.ipynb #a8a7281b
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -18,7 +18,7 @@ from matplotlib.ticker import MaxNLocator
 from scipy.stats import ttest_rel
 
 from ..data.columns import printable
-from ..evaluation.intervals import flags_at_rate
+from ..evaluation.paired import flags_at_rate
 from ..evaluation.resampling import Estimate, mark_collapsed, over_folds
 from ..experiments.folds import Scores
 from .comparison import judge, pair

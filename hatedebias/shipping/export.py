@@ -24,9 +24,9 @@ from ..auditing.text_slices import choose_slices
 from ..auditing.trained import TRAINED_ON, note_state, state_folder, trained_rows
 from ..data.columns import column
 from ..data.labels import leave_out
-from ..models.pretrained import revision_of
 from ..data.options import TableOptions
 from ..data.tables import source_name
+from ..models.pretrained import revision_of
 from ..models.scorer import Scorer, load_scorer
 from ..models.serving import as_texts, describe, load, onnx_extra
 from .card import Provenance, copy_card, model_name, write_card
@@ -41,7 +41,7 @@ from ..support.result import Result, as_json
 from ..support.templates import Document
 from ..support.writer import publish_new
 
-# %% ../../nbs/shipping/export.ipynb #0cec6c40
+# %% ../../nbs/shipping/export.ipynb #924f485d
 CHECK = """
 {% if check is none %}
 This export was not checked against its source on real posts. `export --check FILE` does that.
@@ -60,8 +60,8 @@ That is over 2% of decisions: consider an export without int8.
 {% if check.passed is none %}
 The posts had no labels, so whether any group is worse off was not checked.
 {% elif check.passed %}
-PASS. The export's recall and false positive rate are no more than {{ "%g"|format(100 * check.tolerance) }} points worse \
-than its source's, and no slice of the posts is clearly worse.
+PASS. The export's recall and false positive rate are no more than {{ "%g"|format(100 * check.tolerance) }} \
+points worse than its source's, and no slice of the posts is clearly worse.
 {% else %}
 {{ check.outcome|upper }}. {{ check.reasons|join(" ") }}
 {% if check.labels_needed %}About {{ check.labels_needed|count }} more labels would settle it.{% endif +%}
@@ -266,12 +266,13 @@ def write_export(options: ExportOptions) -> Exported:
             note_state(revision_of(str(draft)), state)
     return result
 
-# %% ../../nbs/shipping/export.ipynb #64234133
+# %% ../../nbs/shipping/export.ipynb #24cc14e8
 @takes(ExportOptions)
 def export(options: ExportOptions) -> Path:
     """Returns:
-        The folder. It is written even if the check fails: `check` in its `export.json` has `changed`, the share of
-        decisions, with `outcome`, `passed` and `reasons`, and the card says the same. The command then exits with status 1.
+        The folder. It is written even if the check is not passed: `check` in its `export.json` has `changed`, the
+        share of decisions, with `outcome`, `passed` and `reasons`, and the card says the same. The command then
+        exits with status 1.
 
     Example:
         folder = hatedebias.export("july/model", "served", format="onnx", int8=True, check="fresh.csv")
