@@ -22,7 +22,7 @@ JUST_BEYOND = TOLERANCE + 0.001
 OWN = 0.15  # the share of a score's variance that the two models do not have in common
 POSTS_EACH, BY_AUTHOR = 15, 0.3  # an author's posts, and the share of the variance that is the author's
 CAMPAIGNS, COPIES = 10, 30
-SHARES = 0.2 / np.arange(1, 21)  # of the posts, in each slice
+SHARES = 0.2 / np.arange(1, 11)  # of the posts, in each slice
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ def outcomes(design: Design, posts: int, studies: int, **losses: float) -> dict[
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=200, help="for each figure")
+    parser.add_argument(
+        "--studies", type=int, default=200, help="for each figure; a quarter as many for the last"
+    )
     parser.add_argument("--posts", type=int, default=8000)
     args = parser.parse_args()
     rows = {}
@@ -90,7 +92,9 @@ def main() -> None:
             "Equal: passes": equal["pass"],
             "FPR 5.1 points up: passes": outcomes(*sizes, fpr_loss=JUST_BEYOND)["pass"],
             "Recall 5.1 points down: passes": outcomes(*sizes, recall_loss=JUST_BEYOND)["pass"],
-            "Recall 10 points down: fails": outcomes(*sizes, recall_loss=2 * TOLERANCE)["fail"],
+            "Recall 10 points down: fails": outcomes(design, args.posts, args.studies // 4, recall_loss=0.1)[
+                "fail"
+            ],
         }
     table = pd.DataFrame(rows).T.map("{:.1%}".format).rename_axis("Log").reset_index()
     print(show_table(table, "The gate against an old model").markdown())

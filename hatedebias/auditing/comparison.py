@@ -190,7 +190,7 @@ def _doubt(
                 "inconclusive", words, posts, labels_to_settle(evidence, reach, room, whole["disagreements"])
             )
 
-# %% ../../nbs/auditing/comparison.ipynb #35101b57
+# %% ../../nbs/auditing/comparison.ipynb #aaa51673
 def _with_rest(slices: Slices) -> Slices:
     covered = slices.pick([one.column is None for one in slices.about]).mask()
     rest = [from_masks({THE_REST.name: ~covered}, THE_REST.kind)] if covered.any() else []
@@ -208,9 +208,13 @@ def compare(
     "From the decisions `old` to `new`. `chance` is how often a model as good as the old may fail."
     before, after, every = np.asarray(old, bool), np.asarray(new, bool), _with_rest(slices)
     fpr, caught = tables = paired(evidence, before, after, every)
-    beyond_old = np.maximum(caught["p_fall"], ndtr((caught["centre"] + tolerance) / caught["se"]))[1:]
-    below = _below_overall(scaled_up(evidence, pair_cells(before, after)), after, every, tolerance)
-    p_recall = np.r_[caught["p_fall"][0], np.maximum(beyond_old, below)]
+    p_recall = caught["p_fall"].to_numpy(copy=True)
+    p_recall[1:] = np.maximum(p_recall, ndtr((caught["centre"] + tolerance) / caught["se"]))[1:]
+    fallen = np.flatnonzero(p_recall[1:] <= LEVEL)
+    below = _below_overall(
+        scaled_up(evidence, pair_cells(before, after)), after, every.pick(fallen), tolerance
+    )
+    p_recall[1 + fallen] = np.maximum(p_recall[1 + fallen], below)
     rates = zip(
         _judged(fpr, fpr["change"], fpr["p_rise"], every, tolerance, chance),
         _judged(caught, -caught["change"], p_recall, every, tolerance, chance),
