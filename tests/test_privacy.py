@@ -10,6 +10,8 @@ import pytest
 from tiny_models import make
 
 from hatedebias import audit, debias, export
+from hatedebias.auditing.log import read_log
+from hatedebias.auditing.options import AuditOptions
 from hatedebias.auditing.text_slices import choose_slices, rebuild
 from hatedebias.data.identity import swap_identities
 from hatedebias.repair.state import KEPT, Memory, assign_parts, read_memory
@@ -146,10 +148,9 @@ def test_an_export_drops_the_phrases_of_an_older_card_and_of_its_own_check():
     export("old", "served", quiet=True)
     assert "john" not in everything_in("served") and "| repaired |" in everything_in("served")
     posts = log("sock puppet")
-    check = compare_scores(
-        posts, posts.score.where(posts.index < 500, 0.1).to_numpy(), posts.score.to_numpy()
-    )
-    assert "A withheld phrase: " in str(check) and "puppet" not in str(check)
+    scores = posts.score.where(posts.index < 500, 0.1).to_numpy(), posts.score.to_numpy()
+    check = compare_scores(read_log(AuditOptions(posts)), *scores, tolerance=0.05)
+    assert "of a withheld phrase: " in str(check) and "puppet" not in str(check)
 
 
 def test_the_memory_stays_bounded_over_many_months():

@@ -313,7 +313,7 @@ def test_debias_refuses_what_would_lose_something(deployed):
     state.write_bytes(written)
     assert revision_of(str(model)) == before and not Path("july/model").exists()
     debias(posts, deployed, "june", attribute="age", overwrite=True, **QUICK)
-    assert revision_of(str(model)) == before and json.loads(state.read_text())["format"] == 3
+    assert revision_of(str(model)) == before and json.loads(state.read_text())["format"] == 4
 
 
 def test_state_of_format_2_carries_on(root):
