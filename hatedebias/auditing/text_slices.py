@@ -83,7 +83,7 @@ class Choice:
             "words and dialects were not applied to them. Give your own with --slices FILE and --lexicon FILE."
         )
 
-# %% ../../nbs/auditing/text_slices.ipynb #35308634
+# %% ../../nbs/auditing/text_slices.ipynb #84e82cf7
 DOWNLOADED = (None, "swearing", "surge")
 
 
@@ -92,8 +92,8 @@ def _download(name: str) -> Lexicon:
         return load_lexicon(name)
     except InputError as error:
         raise InputError(
-            "The slices for swearing and slurs need Surge AI's word list. To go on without slurs, give "
-            f"--lexicon common (eleven swear words), a file of your own, or --lexicon none. {error}"
+            f"The slices for swearing and slurs need Surge AI's word list. {error} Or let audit, sample and debias "
+            "go on without slurs: give --lexicon common (eleven swear words), a file of your own, or none."
         ) from error
 
 

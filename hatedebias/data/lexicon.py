@@ -267,13 +267,13 @@ _STARRED = {
     "wtf": "stfu gtfo",
 }
 
-# %% ../../nbs/data/lexicon.ipynb #2780564b
+# %% ../../nbs/data/lexicon.ipynb #6b7490a5
 def _inflected(words: dict[str, str]) -> list[tuple[str, str]]:
     return [(word + ending, word) for word, endings in words.items() for ending in ("", *endings.split())]
 
 
+_RACIAL = "racial / ethnic slurs"
 _SLUR_CATEGORIES = (
-    "racial / ethnic slurs",
     "sexual orientation / gender",
     "mental disability",
     "physical disability",
@@ -287,7 +287,7 @@ def _slurs(path: Path) -> set[str]:
     table = pd.read_csv(path, dtype=str, keep_default_na=False)
     words, categories = table.filter(like="canonical"), table.filter(like="category")
     everyday = words.isin(["", "motherfucker", *_COMMON]).all(axis=1)
-    slur = categories.isin(_SLUR_CATEGORIES).any(axis=1) & ~everyday
+    slur = (categories == _RACIAL).any(axis=1) | (categories.isin(_SLUR_CATEGORIES).any(axis=1) & ~everyday)
     slur |= words.iloc[:, 0].isin([*table["text"][slur], *_FILED_ELSEWHERE])
     return set(map(normalise, table["text"][slur]))
 

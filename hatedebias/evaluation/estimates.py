@@ -253,7 +253,7 @@ def precision(found: Tally) -> Rate:
     "The share of flagged posts that are abusive."
     return _rate(found, (1, ABUSIVE), (1, HARMLESS))
 
-# %% ../../nbs/evaluation/estimates.ipynb #8acf85a1
+# %% ../../nbs/evaluation/estimates.ipynb #20fc14ea
 FEWEST = 10  # independent posts on each side, below which nothing is tested
 TAIL = 0.999  # an audit shares its 5% among dozens of tests, so sizes are matched this far out
 
@@ -273,6 +273,7 @@ def chance_of_excess(first: Rate, second: Rate) -> np.ndarray:
 
     # A rate of 0 has no lower bound to match, and a rate of 1 no upper one.
     size = np.where(first.value > 0, first.size(False, TAIL), first.size(True, TAIL))
+    size = np.fmin(size, ratio(first.hits, first.value))
     other = np.where(second.value < 1, second.size(True, TAIL), second.size(False, TAIL))
     counted = np.nan_to_num([first.value * size, size, second.value * other, other])
     hits, size, other_hits, other = np.rint(counted)
