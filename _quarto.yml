@@ -184,6 +184,7 @@ website:
               - auditing/release.ipynb
               - auditing/summary.ipynb
               - auditing/advice.ipynb
+              - auditing/decision.ipynb
               - auditing/appendix.ipynb
               - auditing/page.ipynb
               - auditing/audit.ipynb

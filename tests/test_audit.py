@@ -66,7 +66,7 @@ def test_unknown_groups_are_left_out_and_counted():
 
 def test_identical_groups_show_no_gap():
     result = decisions([0, 0, 0, 1] * 100, [1, 0, 0, 1] * 100, ["A"] * 200 + ["B"] * 200)
-    assert result.metrics["verdict"][0] == "No gap between groups exceeds chance."
+    assert result.metrics["verdict"][1].startswith("No gap between groups exceeds chance.")
     assert (result.groups().fpr_gap_low < 0).all() and (result.groups().fpr_gap_high > 0).all()
 
 
@@ -148,7 +148,7 @@ def test_a_column_of_scores_needs_no_torch(file):
         "sys.exit(status or sorted({'torch', 'transformers'} & set(sys.modules)) or 0)"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.returncode == 0 and "Verdict" in done.stdout, done.stderr
+    assert done.returncode == 0 and "flagged too often" in done.stdout, done.stderr
 
 
 @pytest.fixture

@@ -183,7 +183,7 @@ def _repair(figures: Figures, options: AuditOptions) -> NextStep:
     step = _again(why, options, model="NEW", against=options.model, max_excess=limit)
     return step._replace(first=_reading(options), afterwards=_MEANWHILE)
 
-# %% ../../nbs/auditing/advice.ipynb #240be4ca
+# %% ../../nbs/auditing/advice.ipynb #0de28101
 def _unmet(gate: Gate, figures: Figures, options: AuditOptions) -> NextStep:
     if gate.outcome == "inconclusive":
         if gate.labels_needed:
@@ -193,7 +193,7 @@ def _unmet(gate: Gate, figures: Figures, options: AuditOptions) -> NextStep:
             one.labels_needed for one in gate.reasons
         ):
             return _label_more("It needs more labels.", figures, options)
-        return _again("Supply what is missing, and run the same gate again:", options)
+        return _again("Do what the reasons above say, and run the same gate again:", options)
     if gate.compared:
         return _again(
             "Keep the old model. Retrain the new one or move its threshold, and run the same gate again:",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SLICES_MOVED', 'STILL_STEPS', 'TEMPLATE', 'audit_document']
 
-# %% ../../nbs/auditing/page.ipynb #dcbb7ea7
+# %% ../../nbs/auditing/page.ipynb #c969fd7f
 import math
 from collections.abc import Sequence
 
@@ -14,81 +14,17 @@ import pandas as pd
 
 from .advice import NextStep
 from .appendix import APPENDIX, TABLES
-from .comparison import RateChange, SliceChange
+from .decision import DECISION, OLD_MODEL, changes, compared
 from .harm import SliceFigures
 from .inputs import Classifier
 from .measures import Figures, Rates
-from .summary import most_flagged, phrase
+from .summary import most_flagged, phrase, row_title, share
 from .thresholds import Sweep
 from ..data.columns import listed, printable
-from ..evaluation.slices import Slice
-from ..support.formatting import Bar, Bold
+from ..support.formatting import Bar
 from ..support.templates import Document, Markup
 
-# %% ../../nbs/auditing/page.ipynb #3b80f5ed
-def _share(value: float | None) -> str:
-    return "unknown" if value is None else f"{value:.1%}"
-
-
-def _posts_that(about: Slice) -> str:
-    return "(all posts)" if about.kind == "all" else phrase(about)
-
-# %% ../../nbs/auditing/page.ipynb #e9c5352b
-_DECISION = """
-{% if gate %}{% call section("gate", tone="open" if gate.outcome == "inconclusive" else gate.outcome) %}
-{% if gate.passed %}
-# Release {{ the_model }}
-{% if against %}
-{% for rate, verb, kind in [("recall", "catches", "abusive"), ("fpr", "wrongly flags", "harmless")] %}
-{% set test = against.overall.tests[rate] %}
-- The new model {{ verb }} {{ about }}{{ posts(test.after * test.posts) }} of {{ posts(test.posts) }} {{ kind }}
-  posts, and the old one {{ posts(test.before * test.posts) }}.
-{% endfor %}
-- The evidence rules out a loss of more than {{ points(gate.tolerance) }} in 100 on either count, and no kind of
-  post is clearly worse off.
-{% endif %}
-{% if gate.min_recall is not none %}
-- It catches {{ overall.recall|percent(0) }} in 100 abusive posts, and surely no fewer than the
-  {{ points(gate.min_recall) }} that you asked for.
-{% endif %}
-{% if gate.max_excess is not none %}
-- No common kind of harmless post is flagged more than the rest by over {{ points(gate.max_excess) }} in 100, nor
-  are the rare kinds taken together.
-{% endif %}
-{% if gate.max_gap is not none %}
-- The gap between groups' harmless posts flagged is within {{ points(gate.max_gap) }} in 100.
-{% endif %}
-{% elif gate.outcome == "inconclusive" %}
-# Do not release yet: too little evidence
-{{ the_model|capitalize }} is not shown to be {{ "worse than the old one" if against else "outside your limits" }},
-but neither is it shown to be safe.
-{% elif figures.unfit %}
-# Do not release: {{ the_model }}'s output looks wrong
-{% elif against and against.outcome == "fail" %}
-# Do not release: the new model is clearly worse than the old one
-{% else %}
-# Do not release: {{ the_model }} clearly misses your limits
-{% endif %}
-"""
-
-# %% ../../nbs/auditing/page.ipynb #d370c1d0
-_REASONS = """
-{% for reason in gate.reasons[:3] %}
-- {{ reason }}
-{% endfor %}
-{% if gate.reasons[3:] %}{% call section(folded="Further reasons: " ~ gate.reasons[3:]|length) %}
-{% for reason in gate.reasons[3:] %}
-- {{ reason }}
-{% endfor %}
-{% endcall %}{% endif %}
-
-{% if gate.unsettled and gate.passed %}
-Rare kinds that measure over the limit, possibly by chance: {{ listed(gate.unsettled) }}.
-{% endif %}
-{% endcall %}{% endif %}
-"""
-
-# %% ../../nbs/auditing/page.ipynb #d21e179c
+# %% ../../nbs/auditing/page.ipynb #39c5cff4
 _FINDINGS = """
 {% macro verdict() %}{% call section("verdict", tone="" if gate else "verdict") %}
 {% if gate %}
@@ -129,8 +65,12 @@ The true share of abuse caught is very likely between {{ overall.recall_low|perc
 {% endcall %}{% endif %}{% endmacro %}
 {% if not (gate and gate.passed) %}{{ part(advice()) }}{% endif %}
 """
+_AFTER_A_GATE = """
+{% if gate %}{{ part(verdict()) }}{% endif %}
+{% if gate and gate.passed %}{{ part(advice()) }}{% endif %}
+"""
 
-# %% ../../nbs/auditing/page.ipynb #c158c097
+# %% ../../nbs/auditing/page.ipynb #e989993c
 _ROLES = {"prediction": "decisions in", "score": "scores in", "confidence_in": "read as the confidence in"}
 
 
@@ -149,9 +89,9 @@ def _described(classifier: Classifier) -> str:
 
 def _overall(rates: Rates) -> dict[str, str]:
     return {
-        "Abusive posts caught (recall)": _share(rates.recall),
-        "Flags that are right (precision)": _share(rates.precision),
-        "Harmless posts flagged (FPR)": _share(rates.fpr),
+        "Abusive posts caught (recall)": share(rates.recall),
+        "Flags that are right (precision)": share(rates.precision),
+        "Harmless posts flagged (FPR)": share(rates.fpr),
     }
 
 # %% ../../nbs/auditing/page.ipynb #62ae168c
@@ -198,48 +138,7 @@ _BASIS = """
 {% endcall %}{% endif %}
 """
 
-# %% ../../nbs/auditing/page.ipynb #c7624781
-def _changes(slices: Sequence[SliceChange], suffix: str = "") -> pd.DataFrame:
-    def cell(test: RateChange) -> str | Bold:
-        text = "unknown" if test.before is None else f"{_share(test.before)} → {_share(test.after)}"
-        return Bold(f"{text} worse") if test.worse else text
-
-    rows = [
-        [_posts_that(one.about), *(cell(one.tests[rate + suffix]) for rate in ("recall", "fpr"))]
-        for one in slices
-    ]
-    return pd.DataFrame(rows, columns=["Posts that", "Abusive caught", "Harmless flagged"], dtype=object)
-
-
-def _compared(slices: Sequence[SliceChange]) -> list[SliceChange]:
-    return [one for one in slices if any(test.p is not None for test in one.tests.values())]
-
-# %% ../../nbs/auditing/page.ipynb #b319a136
-_OLD_MODEL = """
-{% if against %}{% call section("against") %}
-## The old model → the new one
-{% set each = against.slices|list + ([against.rest] if against.rest else []) %}
-“Worse” marks a clear loss of more than {{ points(gate.tolerance) }} posts in 100.
-{{ table(changes([against.overall] + each|selectattr("worse")|list), most=9) }}
-{% for name, probe in against.probes.items() %}
-  {{ table(changes([probe.overall] + probe.slices|selectattr("worse")|list), "On test sentences: " ~ name, most=9) }}
-{% endfor %}
-{% if compared(each) %}{% call section(folded="Every kind of post, compared") %}
-  {{ table(changes(compared(each))) }}
-{% endcall %}{% endif %}
-{% if against.equal_recall %}{% call section("equal", folded="Is it only the threshold?") %}
-  Here one model's threshold is moved until both catch the same share of abuse, which is called equal recall. If
-  the new model then flags no more harmless posts than the old one, moving its threshold may be enough. These are
-  not the rates that you would see in use, and they do not decide the release.
-  {{ table(changes([against.overall] + compared(each), "_at_equal_recall")) }}
-{% endcall %}{% endif %}
-{% endcall %}{% endif %}
-
-{% if gate %}{{ part(verdict()) }}{% endif %}
-{% if gate and gate.passed %}{{ part(advice()) }}{% endif %}
-"""
-
-# %% ../../nbs/auditing/page.ipynb #8a5731da
+# %% ../../nbs/auditing/page.ipynb #7b6f3a89
 def _charted(figures: Figures) -> list[SliceFigures]:
     if not figures.labelled:
         return most_flagged(figures.slices)[:10]
@@ -260,7 +159,7 @@ def _bars(slices: Sequence[SliceFigures], labelled: bool) -> pd.DataFrame:
             posts, bar = one.harmless, Bar(one.fpr, one.fpr_low, one.fpr_high, one.fpr_rest, top)
         else:
             posts, bar = one.rows, Bar(one.flag_rate, reference=one.flag_rate_rest, top=top)
-        rows.append([phrase(one.about), f"{posts:,}", _share(bar.value), _share(bar.reference), bar])
+        rows.append([phrase(one.about), f"{posts:,}", share(bar.value), share(bar.reference), bar])
     headings = ["Posts that", "Posts", "Flagged", "The rest", f"Flagged, from 0 to {top:.0%}"]
     return pd.DataFrame(rows, columns=headings, dtype=object)
 
@@ -300,7 +199,7 @@ An id is the post's id in predictions.csv: its place in the file, counted from 0
 {% endif %}
 """
 
-# %% ../../nbs/auditing/page.ipynb #36145f60
+# %% ../../nbs/auditing/page.ipynb #f4459fba
 SLICES_MOVED = 40  # the most harmed; each adds 2 kB to the page
 STILL_STEPS = (0.1, 0.3, 0.7, 0.9)  # of the way along the slider; the threshold in use joins them
 _RATES = {"fpr": "Harmless flagged", "recall": "Abusive caught", "precision": "Flags that are right"}
@@ -315,7 +214,7 @@ def _steps(sweep: Sweep) -> list[str]:
 
 def _at_step(sweep: Sweep, step: int) -> pd.DataFrame:
     rows = [
-        [_posts_that(one.about), *(_share(getattr(one, rate)[step]) for rate in _RATES)]
+        [row_title(one.about), *(share(getattr(one, rate)[step]) for rate in _RATES)]
         for one in (sweep.overall, *sweep.slices[:SLICES_MOVED])
     ]
     return pd.DataFrame(rows, columns=["Posts that", *_RATES.values()])
@@ -347,10 +246,10 @@ A higher threshold flags fewer harmless posts, and catches less abuse. The kinds
 {% endcall %}{% endif %}
 """
 
-# %% ../../nbs/auditing/page.ipynb #c7cb8037
+# %% ../../nbs/auditing/page.ipynb #367372a5
 _LAST_LINE = "{% if gate and not whole %}**{{ gate }}**{% endif %}"
 TEMPLATE = (
-    _DECISION + _REASONS + _FINDINGS + _OLD_MODEL + _CHART + _BASIS + _THRESHOLD + APPENDIX + _LAST_LINE
+    DECISION + _FINDINGS + OLD_MODEL + _AFTER_A_GATE + _CHART + _BASIS + _THRESHOLD + APPENDIX + _LAST_LINE
 )
 
 
@@ -375,15 +274,15 @@ def audit_document(figures: Figures, findings: Sequence[str], next_step: NextSte
         SLICES_MOVED=SLICES_MOVED,
         # Functions that word a figure or a name, or make a table.
         posts="{:,.0f}".format,
-        points=lambda share: f"{100 * share:g}",
+        points=lambda limit: f"{100 * limit:g}",
         part=Markup,
         printable=printable,
         listed=listed,
         phrase=phrase,
         described=_described,
         bars=_bars,
-        changes=_changes,
-        compared=_compared,
+        changes=changes,
+        compared=compared,
         steps=_steps,
         start=_start,
         still=_still,
