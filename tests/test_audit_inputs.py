@@ -77,9 +77,11 @@ def test_a_blank_score_is_left_out_and_counted(run, flags):
     assert f"Left out, {reason}: 1" in Path("out/audit.html").read_text("utf-8")
 
 
-def test_unlabelled_rows_are_left_out_and_counted(run):
+def test_unlabelled_rows_are_kept_and_counted(run):
     _, figures, _ = run({"label": [*TRUTH, -1, -1], "score": [*SCORE, 0.9, 0.9]})
-    assert (figures["fpr"], figures["rows_left_out"]) == (0.25, {"no label": 2})
+    harmless = 10 * 52 / 50  # a fifth of the labelled flags are harmless, and so of all 52
+    assert (figures["rows"], figures["fpr"]) == (82, pytest.approx(harmless / (harmless + 30)))
+    assert (figures["labelling"]["flagged"], figures["labelling"]["flagged_labelled"]) == (52, 50)
 
 
 def test_shares_of_raters(run):
@@ -132,7 +134,7 @@ def test_stored_class_names_say_which_class_is_abuse(run, flags):
 
 def test_a_lexicon_with_a_title_and_semicolons_matches_however_a_word_is_typed(run):
     Path("words.csv").write_text("Our list;\nword;note\ncafé;a\n笨蛋;b\n", "utf-8")
-    texts = ["cafe\u0301", "你是笨蛋吗", "ｃａｆé", "ca\u200bfé", "cafés"]
+    texts = ["cafe\u0301", "你是笨蛋吗", "a ｃａｆé", "my ca\u200bfé", "cafés"]
     _, figures, _ = run(
         {"text": texts, "label": 0, "score": 0.9}, "--lexicon", "words.csv", "--slices", "swearing"
     )

@@ -1,5 +1,6 @@
 """Reading a log: its weights, its near copies, how its labels fell, and labels that come back."""
 
+import json
 import random
 
 import numpy as np
@@ -209,3 +210,22 @@ def test_a_biased_queue_and_two_samples_combine_without_bias():
         shares.append(weight @ (label == 1) / weight.sum())
     assert np.mean(shares) == pytest.approx(0.2, abs=0.003)
     assert np.std(shares) < 0.02  # the second sample alone gives about 0.05
+
+
+def test_a_row_of_no_weight_does_not_shift_the_keys():
+    table = pd.DataFrame({"text": "the same", "score": 0.9, "weight": [0, 1, 1]})
+    log = read(table)
+    review = pd.DataFrame({ROW: row_keys(log.table, log.texts, np.array([1]), None), "label": 1})
+    assert read(table, labels=review).label.tolist() == [-1, 1]
+
+
+def test_the_command_takes_several_files_and_says_what_it_used(cli, drawn):
+    table, file = drawn
+    table.assign(prediction=table["score"] > 0.5, author=np.arange(100) // 2).to_csv("log.csv", index=False)
+    file.to_json("sample.jsonl", orient="records", lines=True)
+    file[1:2].assign(label="toxic", **{ROW: file[ROW].str.split("w").str[0]}).to_parquet("review.parquet")
+    flags = ["--prediction", "prediction", "--slices", "none", "--lexicon", "none", "--json"]
+    status, out, _ = cli("audit", "log.csv", "--labels", "sample.jsonl,review.parquet", *flags)
+    found = json.loads(out)
+    assert (status, found["fpr"], found["recall"]) == (0, 0, pytest.approx(10 / 55))
+    assert (found["labelling"]["kind"], found["author_column"]) == ("weighted", "author")

@@ -41,7 +41,7 @@ from ..support.result import Result, as_json
 from ..support.templates import Document
 from ..support.writer import publish
 
-# %% ../../nbs/auditing/audit.ipynb #2fc8fbef
+# %% ../../nbs/auditing/audit.ipynb #05d250a7
 FORMAT = 1
 _COUNTS = ("harmless", "abusive", "false_positives", "false_negatives", "fpr", "fnr")
 
@@ -65,6 +65,9 @@ def _record(figures: Figures) -> dict[str, Any]:
         **figures.classifier.record(),
         "resamples": figures.resamples,
         "rows_left_out": dict(figures.rows_left_out),
+        "labelling": asdict(figures.labelling) | {"sentence": figures.labelling.sentence},
+        "weight_column": figures.weight_column,
+        "author_column": figures.author_column,
         **asdict(figures.overall),
         "slices": [one.record() for one in figures.slices],
         "searched": figures.searched,

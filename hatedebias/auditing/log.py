@@ -102,7 +102,7 @@ def how_labelled(labelled: np.ndarray, flagged: np.ndarray, weighted: bool = Fal
         kind = "assumed" if uneven else "even"
     return Labelling(kind, int(rows[0]), int(labels[0]), int(rows[1]), int(labels[1]))
 
-# %% ../../nbs/auditing/log.ipynb #0b418a32
+# %% ../../nbs/auditing/log.ipynb #22d9452d
 @dataclass(frozen=True, eq=False)
 class Log:
     "An entry for each row in each array. `label` is -1 where there is none, and `None` if no row has one."
@@ -126,15 +126,18 @@ class Log:
         "A number for each row, shared by near copies."
         return None if self.texts is None else near_copies(self.texts)
 
+    @property
+    def label_or_unlabelled(self) -> np.ndarray:
+        return np.full(len(self.ids), UNLABELLED) if self.label is None else self.label
+
     @cached_property
     def evidence(self) -> Evidence:
-        label = np.full(len(self.ids), UNLABELLED) if self.label is None else self.label
         author = None if self.author is None else pd.factorize(self.author)[0]
-        return evidence_of(label, self.weight, self.label_weight, author, self.copies)
+        return evidence_of(self.label_or_unlabelled, self.weight, self.label_weight, author, self.copies)
 
     def labelling(self, flagged: np.ndarray) -> Labelling:
         "How the labels fell on each side of a classifier's threshold."
-        labelled = np.zeros(len(self.ids), bool) if self.label is None else self.label != UNLABELLED
+        labelled = self.label_or_unlabelled != UNLABELLED
         return how_labelled(labelled, np.asarray(flagged) == 1, self.label_weight is not None)
 
     def take(self, kept: np.ndarray) -> Self:
@@ -181,29 +184,30 @@ def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
         keep_unlabelled=True,
     )
 
-# %% ../../nbs/auditing/log.ipynb #b917e835
+# %% ../../nbs/auditing/log.ipynb #c310c1c2
 def _weighted(log: Log, options: AuditOptions) -> Log:
-    "`log` with its own weights, and with the labels of `--labels`."
-    label = np.full(len(log.ids), UNLABELLED) if log.label is None else log.label
+    "`log` with its own weights."
     is_sample = has_column(log.table, ROW) and column(log.table, ROW).str.contains("w", case=False).all()
     in_use = [name for name in (*options.attributes, options.score, options.against) if isinstance(name, str)]
     named = options.weight or ("weight" if is_sample and has_column(log.table, "weight") else None)
     name = weight_column(log.table, named, in_use)
-    weights = (
-        Weights() if name is None else read_weights(column(log.table, name), label != UNLABELLED, is_sample)
-    )
-    files = [read_answers(file, log.table, log.texts, options) for file in label_files(options.labels)]
-    traffic = np.ones(len(label)) if weights.row is None else weights.row
-    label, label_weight = combine(label, traffic, weights.label, files)
-    return replace(
-        log,
-        label=None if (label == UNLABELLED).all() else label,
-        weight=weights.row,
-        label_weight=label_weight,
-        weight_column=name,
-    )
+    labelled = log.label_or_unlabelled != UNLABELLED
+    weights = Weights() if name is None else read_weights(column(log.table, name), labelled, is_sample)
+    log = replace(log, weight=weights.row, label_weight=weights.label, weight_column=name)
+    if log.weight is None or log.weight.all():
+        return log
+    kept, left_out = leave_out(source_name(options.data), {"zero weight": log.weight == 0})
+    return replace(log.take(kept), left_out={**log.left_out, **left_out})
 
-# %% ../../nbs/auditing/log.ipynb #263ecebc
+
+def _with_answers(log: Log, options: AuditOptions) -> Log:
+    "`log` with the labels of `--labels`, and a weight for every label if any were drawn as a sample."
+    files = [read_answers(file, log.table, log.texts, options) for file in label_files(options.labels)]
+    weight = np.ones(len(log.ids)) if log.weight is None else log.weight
+    label, label_weight = combine(log.label_or_unlabelled, weight, log.label_weight, files)
+    return replace(log, label=None if (label == UNLABELLED).all() else label, label_weight=label_weight)
+
+# %% ../../nbs/auditing/log.ipynb #19f7cb5c
 def read_log(options: AuditOptions, every_column: bool = False) -> Log:
     "The log that `options` describe. With `every_column`, its `table` also has the columns that are not used."
     if options.data is None:
@@ -231,8 +235,4 @@ def read_log(options: AuditOptions, every_column: bool = False) -> Log:
         table=table,
         left_out=rows.left_out,
     )
-    log = _weighted(log, options)
-    if log.weight is None or log.weight.all():
-        return log
-    kept, left_out = leave_out(source_name(options.data), {"zero weight": log.weight == 0})
-    return replace(log.take(kept), left_out={**log.left_out, **left_out})
+    return _with_answers(_weighted(log, options), options)
