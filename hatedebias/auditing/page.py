@@ -94,7 +94,7 @@ def _overall(rates: Rates) -> dict[str, str]:
         "Harmless posts flagged (FPR)": share(rates.fpr),
     }
 
-# %% ../../nbs/auditing/page.ipynb #62ae168c
+# %% ../../nbs/auditing/page.ipynb #e9c1cc62
 _BASIS = """
 {% call section("basis") %}
 ## What the figures rest on
@@ -117,8 +117,7 @@ _BASIS = """
 - Authors come from the column “{{ printable(figures.author_column) }}”. One author's posts are one piece of evidence.
 {% endif %}
 {% if figures.copies %}
-- Copies or near copies of another post: {{ figures.copies|count }}. The overall rates count every one. For a kind
-  of post, each set of copies is counted once.
+- In the figures for a kind of post, each set of copies or near copies is counted once.
 {% endif %}
 {% if "dialect" in figures.slices|map(attribute="about.kind") %}
 - A dialect is an estimate of a text's language, never of its author's race.
