@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,8 @@ import pandas as pd
 import pytest
 
 from hatedebias import audit
+from hatedebias.auditing.advice import next_step
+from hatedebias.auditing.options import AuditOptions
 
 MARKUP = "</script><b id=mine>{{ 7 * 7 }}</b> ' & co"
 ALIKE = [f"{'e' * 150}{middle}{'e' * 150}" for middle in "xy"]
@@ -187,6 +190,12 @@ def test_debias_is_suggested_only_for_labels_that_it_reads_rightly(posts):
             and "debias log" not in str(result)
             and "--examples" in result.next_step.command
         )
+
+
+def test_debias_is_not_suggested_for_slices_that_must_not_be_repaired(posts):
+    figures = run(posts).figures
+    slurs = replace(figures, slices=[replace(one, repairable=False) for one in figures.slices])
+    assert next_step(slurs, AuditOptions("log.csv")).command.startswith("hatedebias audit log.csv --examples")
 
 
 def test_an_inconclusive_gate_is_settled_by_the_commands_that_it_gives(cli, posts):

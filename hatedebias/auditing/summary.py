@@ -15,13 +15,13 @@ from ..data.columns import listed, short_name
 from ..evaluation.slices import Slice
 from ..support.templates import Document
 
-# %% ../../nbs/auditing/summary.ipynb #cae40c61
+# %% ../../nbs/auditing/summary.ipynb #93eea3cd
 _PHRASES = {"swearing": "swear", "slurs": "hold a slur", "rest": "are of none of these kinds"}
 
 
 def phrase(one: Slice) -> str:
     if one.kind == "column":
-        return f"are in the {short_name(one.column)} group “{short_name(one.name)}”"
+        return f"are in the {short_name(str(one.column))} group “{short_name(one.name)}”"
     if one.kind in _PHRASES:
         return _PHRASES[one.kind]
     verb = "hold" if one.withheld else {"found": "say", "dialect": "are written in"}.get(one.kind, "mention")
