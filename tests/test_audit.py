@@ -13,6 +13,7 @@ from hatedebias import InputError
 from hatedebias.auditing.audit import audit
 from hatedebias.data.demo import demo_posts
 from hatedebias.evaluation.breakdown import breakdown, decide
+from hatedebias.evaluation.estimates import evidence_of
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +89,7 @@ def test_a_fair_classifier_is_rarely_accused():
     rng, alarms = np.random.default_rng(0), 0
     team = pd.Series(rng.choice(list("abcd"), 600, p=[0.6, 0.3, 0.08, 0.02]), dtype="category")
     for _ in range(60):
-        decide([found := breakdown(np.arange(600) % 2, rng.random(600) < 0.3, team, None, 199)])
+        decide([found := breakdown(evidence_of(np.arange(600) % 2), rng.random(600) < 0.3, team, None, 199)])
         alarms += found["fpr"]["exceeds_chance"] or found["fnr"]["exceeds_chance"]
     assert alarms <= 7  # three are expected; more than seven has a chance of 1%
 
@@ -107,11 +108,6 @@ def test_the_limit_sets_the_exit_status_and_the_files_are_written_anyway(cli, fi
 def test_words_are_censored_unless_asked_for(posts):
     hidden, shown = (audit(posts, lexicon="demo", show_words=show).metrics for show in (False, True))
     assert "darn" not in json.dumps(hidden) and "darn" in json.dumps(shown)
-
-
-def test_without_the_default_lexicon_the_audit_goes_on(posts):
-    metrics = audit(posts).metrics
-    assert "words" not in metrics and "Word bias was not measured" in metrics["warnings"][-1]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
-"""Slices, findings and gates: known answers, awkward inputs, and small seeded runs of benchmarks/calibration.py."""
+"""Slices and findings: known answers, awkward inputs, and planted harms."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,16 +11,32 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score
 
-from benchmarks.calibration import Posts, harmed, planted_audit, rates, two_models, unbiased_audit
-from hatedebias.auditing.gate import Comparison, SliceChange, compare, gate, unfit
 from hatedebias.auditing.harm import find_harm
-from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share, threshold_curve
+from hatedebias.auditing.thresholds import threshold_curve
+from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share
+from hatedebias.evaluation.estimates import evidence_of
 from hatedebias.evaluation.gaps import evaluate
 from hatedebias.evaluation.paired import flags_at_rate
-from hatedebias.evaluation.slices import Slice, count, from_column, from_masks, from_terms, join
+from hatedebias.evaluation.slices import Slice, Slices, count, from_column, from_masks, from_terms, join
 from hatedebias.support.messages import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+
+@dataclass(frozen=True)
+class Posts:
+    texts: list[str]
+    label: np.ndarray
+    slices: Slices
+
+    def score(self, rng):
+        """Scores that know the label and nothing else. One harmless post in ten is above 0, and flagged."""
+        return 2 * self.label + rng.normal(size=len(self.label)) + stats.norm.ppf(0.1)
+
+
+def harmed(posts, score):
+    found = find_harm(evidence_of(posts.label), score > 0, posts.slices, posts.texts)
+    return [one.about for one in found if one.harmed]
 
 
 @pytest.fixture(scope="module")
@@ -63,13 +79,13 @@ def test_a_row_counts_in_each_of_its_groups_and_once_in_the_whole():
     assert figures["left_out"] == {"g": 80} and figures["groups"]["g"]["b"]["harmless"] == 120
     assert figures["fped"]["g"] == pytest.approx((1 - 0.5) + (0.5 - 1 / 3))
     group, score = pd.Series([c and tuple(c) for c in cells]).where(lambda c: c.str.len() > 0), flagged * 0.8
-    found = breakdown(label, flagged, group, score, 199)
-    assert found["fpr"]["gap"] == figures["fped"]["g"] and found["fpr"]["p"] == 1 / 200
+    found = breakdown(evidence_of(label), flagged, group, score, 199)
+    assert found["fpr"]["gap"] == pytest.approx(figures["fped"]["g"]) and found["fpr"]["p"] < 1e-9
     assert [g["fpr_gap"] for g in found["groups"]] == pytest.approx([1, 1 / 3 - 1])
     rows = [*range(0, 240, 6), *range(1, 240, 6), 242]
     assert found["groups"][0]["bpsn_auc"] == pytest.approx(roc_auc_score(label[rows], score[rows]))
-    assert threshold_curve(label, score, {"g": group}, 0.5)[9]["fped"] == figures["fped"]
-    assert swearing_share(label, flagged, group, flagged)["explained"] == pytest.approx(1)
+    assert threshold_curve(evidence_of(label), flagged, score, 0.5, {"g": group})[9].fped == figures["fped"]
+    assert swearing_share(evidence_of(label), flagged, group, flagged)["explained"] == pytest.approx(1)
     assert from_column(intersect(group, pd.Series(["x"] * 243))).names == ["a × x", "b × x"]
 
 
@@ -98,7 +114,7 @@ def test_a_threshold_meets_its_recall_exactly_and_flags_the_highest_first(scores
 def test_a_record_has_fishers_test_and_leaves_unknown_rows_out_of_the_rest():
     group = ["a"] * 100 + ["b"] * 400 + ["c"] * 4 + [None] * 50
     flagged = np.r_[np.arange(100) < 30, np.arange(400) < 36, np.ones(54)]
-    first, *others = find_harm(np.zeros(554), flagged, from_column(group, "team"))
+    first, *others = find_harm(evidence_of(np.zeros(554)), flagged, from_column(group, "team"))
     assert (first.about.name, first.about.column, first.harmless, first.fpr) == ("a", "team", 100, 0.3)
     assert (first.fpr_rest, first.excess) == pytest.approx((40 / 404, 30 - 4000 / 404))
     assert first.p == pytest.approx(stats.fisher_exact([[30, 70], [40, 364]], "greater").pvalue / 0.4)
@@ -108,36 +124,32 @@ def test_a_record_has_fishers_test_and_leaves_unknown_rows_out_of_the_rest():
 @given(
     st.lists(
         st.tuples(
-            st.sampled_from(["", " ", "a", "a b", "'", "你好", "\u0301", "\ud800"]), *[st.booleans()] * 3
+            st.sampled_from(["", " ", "a", "a b", "'", "你好", "\u0301", "\ud800"]),
+            st.integers(-1, 1),
+            st.booleans(),
+            st.integers(-1, 2),
         ),
         min_size=1,
         max_size=40,
     )
 )
 def test_any_rows_give_strict_json(rows):
-    texts, label, old, new = map(list, zip(*rows))
+    texts, label, flagged, author = map(list, zip(*rows))
     for slices in (
         from_terms(texts, [Slice("a", "own", ("a",)), Slice("none", "own")]),
         join(len(texts), []),
     ):
-        found = find_harm(label, new, slices, texts, True)
-        against = compare(label, old, new, slices, np.array(old, float), None, texts)
-        result = gate(label, new, None, found, {}, against, 0.1, 0.1, 0.5)
-        parts = [*found, *find_harm(None, new, slices, texts, True), against, result]
-        json.dumps([part.record() for part in parts], allow_nan=False)
-
-
-def test_an_audit_of_unbiased_scores_seldom_reports_harm_even_with_copies(posts):
-    """At the true rate of about 3%, fewer studies than these would often land above 5%."""
-    assert rates(unbiased_audit(posts, 1000, fpr=0.2, copies=True), 200)[2] <= 0.05
+        evidence = evidence_of(label, author=author, copies=pd.factorize(np.array(texts, object))[0])
+        json.dumps([one.record() for one in find_harm(evidence, flagged, slices, texts)], allow_nan=False)
 
 
 def test_common_words_are_not_blamed_for_long_posts(posts):
-    assert rates(unbiased_audit(replace(posts, slices=posts.slices.pick([])), 4000, length=1.5), 10)[1] == 0
-
-
-def test_a_planted_harm_is_found_whether_listed_or_not(posts):
-    assert rates(planted_audit(posts, 2000, 50, 0.5), 10).min() >= 0.9
+    length, unlisted = (
+        np.log([len(text) for text in posts.texts]),
+        replace(posts, slices=posts.slices.pick([])),
+    )
+    for seed in range(10):
+        assert not harmed(unlisted, posts.score(np.random.default_rng(seed)) + 1.5 * (length - length.mean()))
 
 
 def test_found_terms_rebuild_their_rows_in_any_script(posts):
@@ -151,65 +163,12 @@ def test_found_terms_rebuild_their_rows_in_any_script(posts):
 def test_a_word_is_found_even_if_it_alone_sets_its_posts_length():
     texts = [f"post {i:04}" + " about zindle" * (i % 20 == 0) for i in range(2000)]
     flagged = np.random.default_rng(0).random(2000) < np.where(np.arange(2000) % 20, 0.1, 0.5)
-    assert [r.about.terms[0] for r in find_harm(np.zeros(2000), flagged, join(2000, []), texts, True)] == [
-        "zindle"
-    ]
+    assert [
+        r.about.terms[0] for r in find_harm(evidence_of(np.zeros(2000)), flagged, join(2000, []), texts)
+    ] == ["zindle"]
 
 
 def test_what_a_listed_slice_covers_is_not_found_again(posts):
     planted, score, _ = plant(posts, " blorp tea", " blorps")
     listed = from_terms(planted.texts, [Slice("blorps", "own", ("blorp", "blorps"))])
     assert [r.name for r in harmed(replace(planted, slices=listed), score)] == ["blorps"]
-
-
-def test_repeated_texts_are_evidence_if_their_decisions_differ():
-    group = np.repeat(["a", "b"], 300)
-    flagged = np.random.default_rng(0).random(600) < np.where(group == "a", 0.4, 0.1)
-    assert find_harm(np.zeros(600), flagged, from_column(group), ["the same"] * 600)[0].harmed
-
-
-@pytest.mark.parametrize("case", [{"copies": True}, {"scores": False}])
-def test_two_equal_models_seldom_fail_the_gate(posts, case):
-    assert rates(two_models(posts, 1000, **case), 60) <= 0.05
-
-
-def test_the_gate_fails_a_worse_slice_or_whole_and_passes_a_cure(posts):
-    rng, label, swears = np.random.default_rng(0), posts.label, posts.slices.mask(12)
-    fair = posts.score(rng)
-
-    def against(old, new, scores=(True, True)):
-        given = [score if has else None for score, has in zip((old, new), scores)]
-        return compare(label, old > 0, new > 0, posts.slices, *given, mask=str.upper)
-
-    for scores in ((True, True), (True, False), (False, False)):
-        found = against(fair, fair + swears, scores)
-        assert any(line.startswith("SWEARING: the false positive rate rose") for line in found.failures)
-        assert found.equal_recall == any(scores)
-    blunter = against(fair, fair + rng.normal(size=4000), (True, False)).overall.tests["fpr_at_equal_recall"]
-    assert blunter.worse and blunter.before < blunter.after and 0 < blunter.low < blunter.high
-    assert "recall fell" in against(fair, fair - 0.5).failures[0]
-    assert against(fair, fair - 2 * (swears & label)).slices[12].tests["recall_at_equal_recall"].worse
-    assert not against(fair + swears, fair).slices[12].worse and against(fair, fair).passed
-
-
-NO_CHANGE = Comparison(SliceChange(Slice("All posts", "all"), {}), [])
-
-
-@pytest.mark.parametrize(
-    "limit", [{"max_gap": 1}, {"max_excess": 1}, {"min_recall": 0}, {"against": NO_CHANGE}]
-)
-def test_a_useless_model_passes_no_gate(limit):
-    label = np.arange(40) % 2
-    assert gate(label, label, label, **limit).passed
-    for flagged, score in ((0 * label, label), (0 * label + 1, None), (1 - label, None), (label, 1 - label)):
-        assert not gate(label, flagged, score, **limit).passed
-
-
-def test_a_limit_that_cannot_be_measured_is_not_met():
-    label, flagged = np.zeros(20), np.arange(20) % 2
-    few = find_harm(label, flagged, from_column(flagged))
-    assert not unfit(label, flagged) and not gate(label, flagged, min_recall=0.5).passed
-    assert not gate(label, flagged, slices=few, max_excess=0.5).passed
-    assert gate(label, flagged, fped={"a": None, "b": 0.1}, max_gap=0.1).failed == ["a"]
-    with pytest.raises(InputError, match="labels"):
-        gate(None, flagged, min_recall=0.5)

@@ -120,7 +120,8 @@ def test_english_lists_skip_other_languages_and_own_lists_do_not():
     Path("own.txt").write_text("hell")
     for lexicon, rows in [("common", 40), ("own.txt", 270)]:
         result = audit(posts, slices="swearing", lexicon=lexicon)
-        assert result.metrics["slices"][0]["rows"] == result.metrics["words"]["harmless_with"] == rows
+        swearing = result.metrics["slices"][0]
+        assert swearing["rows"] == rows and swearing["harmless"] == result.metrics["words"]["harmless_with"]
         assert ("About 30% of the posts are not English" in str(result)) == (lexicon == "common")
         about = choose_slices("swearing", lexicon).listed
         assert rebuild(about, list(posts.text)).mask().sum() == rows

@@ -235,7 +235,14 @@ def test_an_exported_model_gives_the_same_scores(cli, name, file):
 @pytest.mark.parametrize("name", ["audit_model", "audit_scores", "audit_decisions"])
 @with_released_files
 def test_an_audit_gives_the_same_figures(cli, name):
-    assert_kept(again(cli, name), COMMANDS[name]["printed"], 1e-4 if name == "audit_model" else 0)
+    "Intervals and tests keep their keys. Their values allow for the file's authors, which the release's did not."
+    now, then = again(cli, name), COMMANDS[name]["printed"]
+    ends = {
+        f"{rate}{gap}_{end}" for rate in ("fpr", "fnr") for gap in ("", "_gap") for end in ("low", "high")
+    }
+    of_chance = {*ends, "chance", "chance_high", "p", "p_holm"}
+    assert all(f"'{key}'" in str(now) for key in of_chance)
+    assert_kept(now, without(of_chance, then), 1e-4 if name == "audit_model" else 0)
 
 
 @with_released_files

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from hatedebias.evaluation.gaps import evaluate
-from hatedebias.evaluation.intervals import holm, permutation_test, signed_gaps, wilson
+from hatedebias.evaluation.estimates import difference, evidence_of, fpr, tally_slices
+from hatedebias.evaluation.intervals import holm, permutation_test, wilson
 from hatedebias.evaluation.resampling import (
     Panel,
     aab_at_fpr,
@@ -19,7 +20,17 @@ from hatedebias.evaluation.resampling import (
     gaps_to_rest,
     wilcoxon_over_orders,
 )
-from hatedebias.evaluation.slices import gap
+from hatedebias.evaluation.slices import from_column, gap
+
+
+def gap_intervals(flagged, groups):
+    """Each group's rate less the rest's, with rows taken to be independent."""
+    return difference(*map(fpr, tally_slices(evidence_of(np.zeros(len(flagged))), flagged, groups)))[1:]
+
+
+def test_the_interval_of_a_gap_is_newcombes():
+    flagged, groups = np.r_[np.arange(70) < 56, np.arange(80) < 48], from_column(np.repeat([0, 1], [70, 80]))
+    assert [end[0] for end in gap_intervals(flagged, groups)] == pytest.approx([0.0524, 0.3339], abs=1e-4)
 
 
 @given(st.integers(0, 500), st.integers(0, 500), st.sampled_from([0.9, 0.95, 0.99]))
@@ -43,8 +54,9 @@ def test_count_based_intervals_cover_and_the_test_holds_its_level(sizes):
     rng, sizes = np.random.default_rng(0), np.array(sizes)
     rates = np.linspace(0.1, 0.3, len(sizes))
     truth = rates - (rates @ sizes - rates * sizes) / (sizes.sum() - sizes)
-    tables = [signed_gaps(rng.binomial(sizes, rates), sizes) for _ in range(600)]
-    covered = np.mean([(t.gap_low.to_numpy() <= truth) & (truth <= t.gap_high.to_numpy()) for t in tables], 0)
+    groups = from_column(np.repeat(range(len(sizes)), sizes))
+    ends = [gap_intervals(rng.random(sizes.sum()) < rates.repeat(sizes), groups) for _ in range(600)]
+    covered = np.mean([(low <= truth) & (truth <= high) for low, high in ends], 0)
     assert covered.min() > 0.92 and covered.max() < 0.985
     p = np.array([permutation_test(rng.binomial(sizes, 0.2), sizes, 199, seed).p for seed in range(1000)])
     assert 0.03 < np.mean(p <= 0.05) < 0.07
@@ -103,8 +115,8 @@ def test_resampling_authors_covers_where_treating_rows_as_independent_does_not()
         flagged = rng.random(800) < rng.beta(0.5, 1.5, 80)[author]
         panel = Panel(np.zeros(800), {"g": author % 2}, author, draws=100, seed=seed)
         ours = estimate(gaps_to_rest(panel, panel.errors(flagged), "g")[:1], panel.authors)
-        by_rows = signed_gaps(np.bincount(author % 2, flagged), [400, 400]).iloc[0]
-        misses.append([ours.p < 0.05, not by_rows.gap_low <= 0 <= by_rows.gap_high])
+        low, high = gap_intervals(flagged, from_column(author % 2))
+        misses.append([ours.p < 0.05, not low[0] <= 0 <= high[0]])
     by_authors, by_rows = np.mean(misses, axis=0)
     assert 0.02 < by_authors < 0.08 and by_rows > 0.2
 

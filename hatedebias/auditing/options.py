@@ -27,7 +27,7 @@ from ..support.options import Count, Options, Seed, Share
 if TYPE_CHECKING:
     from hatedebias.models.serving import TextScorer
 
-# %% ../../nbs/auditing/options.ipynb #10010246
+# %% ../../nbs/auditing/options.ipynb #99fa065e
 @dataclass(frozen=True, kw_only=True)
 class SliceOptions(Options):
     "Where to look for harm."
@@ -36,11 +36,11 @@ class SliceOptions(Options):
     """Columns of groups, with commas. A row with a list of groups counts in each. Shares of raters are cut at a
     half."""
     slices: Sequence[str] | None = None
-    """Slices of the text, with commas: `identity`, `swearing`, `dialect`, `found`, a group such as `women`, a
-    file of slices and their terms, or `none`. Without it, identity, swearing and found."""
+    """Slices of the text, with commas: `identity`, `swearing`, `slurs`, `dialect`, `found`, a group such as
+    `women`, a file of slices and their terms, or `none`. Without it, identity, swearing, slurs and found."""
     lexicon: str | Path | None = None
-    """The swear words: `swearing`, `surge`, `common`, a file, or `none`. Without it, `swearing`, or `common` if
-    that cannot be downloaded."""
+    """The swear words: `swearing`, `surge`, `common`, a file, or `none`. Without it, `swearing`. The first two
+    are a download; with any other, slurs are not a default slice."""
     probes: bool = False
     """Also run the model on identity templates, on HateCheck, and on up to 5,000 copies of your posts with an
     identity term swapped."""
@@ -49,7 +49,7 @@ class SliceOptions(Options):
     language: str = "en"
     "HateCheck's language: en, ar, de, es, fr, hi, it, nl, pl, pt or zh."
     resamples: Annotated[int, Interval(ge=99, le=1_000_000)] = 9999
-    "Shuffles in each attribute's test against chance."
+    "Shuffles that show how large a gap chance alone gives each attribute."
 
 # %% ../../nbs/auditing/options.ipynb #48465a7e
 Model: TypeAlias = Union[str, Path, Callable[[list[str]], Any], "TextScorer"]

@@ -39,7 +39,7 @@ class Recipe(Options):
     generated: Annotated[int, Interval(ge=0, le=1_000_000)] | None = None
     "How many posts to generate for the repair. Without it, 10 for each training row, up to 24,000."
 
-# %% ../../nbs/repair/options.ipynb #382d27a3
+# %% ../../nbs/repair/options.ipynb #a6f5bb1f
 @dataclass(frozen=True, kw_only=True)
 class AimOptions(Options):
     "What to repair, and at what cost."
@@ -47,7 +47,7 @@ class AimOptions(Options):
     slices: Sequence[str] | None = None
     """The slices of the text to repair, with commas: a group such as `women`, `swearing`, a file of slices and
     their terms, or the harmed ones among `identity`, `dialect` and `found`. Without it or the next two, all
-    that `audit` finds harmed."""
+    that `audit` finds harmed. Slurs are repaired only if `slurs` is named."""
     attribute: Sequence[str] = ()
     "Columns of groups to repair, with commas."
     lexicon: str | Path | None = None
