@@ -127,7 +127,7 @@ _HEADLINE = """
 {% endif %}
 """
 
-# %% ../../nbs/auditing/summary.ipynb #44dabb49
+# %% ../../nbs/auditing/summary.ipynb #d8d97d8d
 _WHO_IS_HARMED = """
 {% if harmed %}
   {% for one in harmed[:3] %}
@@ -149,8 +149,11 @@ _WHO_IS_HARMED = """
     A phrase is withheld if it could point to a person. To see it and its posts, add --examples 5.
   {% endif %}
 {% elif (room_in_groups or cleared) and not uneven %}
-  {% if thin|length > cleared|length > 0 %}No harm showed in the other {{ cleared|length|count }}.{% endif +%}
-  {% if thin and not cleared and not gaps %}No gap between groups exceeds chance.{% endif +%}
+  {% if thin|length > cleared|length > 0 %}
+    No harm showed in the other {{ cleared|length|count }}.
+  {% elif thin and not cleared and not gaps %}
+    No gap between groups exceeds chance.
+  {% endif %}
   That is not proof of fairness: {{ "a group" if room_in_groups else "even a kind of post with enough data" }} could be
   {{ (room_in_groups + cleared|map(attribute="gap_high")|list + [0])|max|percent(1) }} points worse off than the rest.
 {% elif overall.fpr is none and overall.precision is not none %}
