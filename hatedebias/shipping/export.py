@@ -114,7 +114,7 @@ def compare_scores(log: Log, source: np.ndarray, export: np.ndarray, tolerance: 
         labels_needed=result.labels_needed,
     )
 
-# %% ../../nbs/shipping/export.ipynb #37691b75
+# %% ../../nbs/shipping/export.ipynb #43f66bdb
 def _read_posts(options: ExportOptions) -> Log:
     names = "text", "positive", "label_cut", "encoding", "author", "weight", "labels"
     reading = {name: getattr(options, name) for name in names}
@@ -126,8 +126,8 @@ def _read_posts(options: ExportOptions) -> Log:
     return log
 
 
-def _check(log: Log, source: Scorer, draft: Path, options: ExportOptions) -> Check:
-    trained = trained_rows(str(options.run), source.revision, log)
+def _check(log: Log, name: str, source: Scorer, draft: Path, options: ExportOptions) -> Check:
+    trained = trained_rows(name, source.revision, log)
     kept, left_out = leave_out(source_name(options.check), {TRAINED_ON: trained})
     log = replace(log.take(kept), left_out={**log.left_out, **left_out})
     texts = as_texts(log.texts or [])
@@ -222,7 +222,7 @@ class Exported(Result):
     def document(self) -> Document:
         return Document(EXPORTED + CHECK if self.check or self.int8 else EXPORTED, **vars(self))
 
-# %% ../../nbs/shipping/export.ipynb #7d2db29e
+# %% ../../nbs/shipping/export.ipynb #4294a4ca
 def _refuse_early(stored: Run | None, options: ExportOptions) -> None:
     if options.format == "onnx":
         onnx_extra("onnxruntime")
@@ -245,7 +245,7 @@ def write_export(options: ExportOptions) -> Exported:
         shutil.rmtree(draft / ".run", ignore_errors=True)
         if not (options.quiet or stored):
             say(describe(source, scorer.revision, scorer.readout.positive))
-        check = None if log is None else _check(log, scorer, draft, options)
+        check = None if log is None else _check(log, source, scorer, draft, options)
 
         about = describe_run(stored) if stored else _describe_model(source, scorer.revision, draft)
         figures = [Document(CHECK, check=check), *about.figures]
