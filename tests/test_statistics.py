@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from hatedebias.evaluation.gaps import evaluate
 from hatedebias.evaluation.estimates import difference, evidence_of, fpr, tally_slices
+from hatedebias.evaluation.gaps import evaluate
 from hatedebias.evaluation.intervals import holm, permutation_test, wilson
 from hatedebias.evaluation.resampling import (
     Panel,
