@@ -12,6 +12,7 @@ from benchmarks.calibration import DESIGNS, Design, audits, calibration, power_o
 from hatedebias import audit
 from hatedebias.auditing.text_slices import choose_slices
 from hatedebias.data.lexicon import load_lexicon
+from hatedebias.evaluation.estimates import evidence_of, fpr, tally
 from hatedebias.evaluation.slices import join
 from hatedebias.repair.case import find_aims
 
@@ -153,6 +154,13 @@ def test_unbiased_scores_seldom_report_harm_and_intervals_cover_the_truth(corpus
         [one for seed, design in enumerate(designs) for one in audits(corpus, design, 14, seed)]
     )
     assert shares.pop("Report harm") <= 0.05 and min(shares.values()) >= 0.9
+
+
+def test_the_overall_interval_allows_for_a_campaign_that_happened_not_to_be_flagged():
+    copies = np.r_[np.arange(3600), np.arange(8).repeat(30)]
+    flagged = (np.arange(3600) >= 3255)[copies]  # 9.6% of the posts, a likely draw from 10%, and no campaign
+    rate = fpr(tally(evidence_of(np.zeros(len(copies)), copies=copies), flagged))
+    assert rate.value < 0.09 and 0.105 < rate.interval()[1] < 0.12
 
 
 def test_a_real_harm_is_found_under_spam(corpus):

@@ -75,14 +75,14 @@ def without(keys, value):
     return [without(keys, inner) for inner in value] if isinstance(value, list) else value
 
 
-def again(cli, name):
+def again(cli, name, status_now=None):
     "Run a released command with its earlier output out of the way. Returns its status and what it printed."
     words = COMMANDS[name]["command"].split()
     if "--out" in words or words[0] == "export":
         out = Path(words[words.index("--out") + 1] if "--out" in words else words[-1])
         out.unlink() if out.is_file() else shutil.rmtree(out, ignore_errors=True)
     status, printed, error = cli(*words)
-    assert status == COMMANDS[name]["status"] or (name == "debias" and status == 0), error
+    assert status == (status_now or COMMANDS[name]["status"]) or (name == "debias" and status == 0), error
     return json.loads(printed) if "--json" in words else printed
 
 
@@ -236,7 +236,11 @@ def test_an_exported_model_gives_the_same_scores(cli, name, file):
 @with_released_files
 def test_an_audit_gives_the_same_figures(cli, name):
     "Intervals and tests keep their keys. Their values allow for the file's authors, which the release's did not."
-    now, then = again(cli, name), COMMANDS[name]["printed"]
+    gated = name == "audit_scores"  # too few rows to rule out a gap over its limit, so no longer a pass
+    now, then = again(cli, name, 1 if gated else None), COMMANDS[name]["printed"]
+    if gated:
+        assert now["check"]["outcome"] == "inconclusive" and then["check"].keys() <= now["check"].keys()
+        then = without({"check"}, then)
     ends = {
         f"{rate}{gap}_{end}" for rate in ("fpr", "fnr") for gap in ("", "_gap") for end in ("low", "high")
     }
