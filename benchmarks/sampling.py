@@ -64,7 +64,7 @@ class Corpus:
         """The slices' FPR and the overall recall, from the whole log or from `rows` alone."""
         rows = np.arange(len(evidence)) if rows is None else rows
         evidence, flagged = evidence.take(rows), self.flagged[rows]
-        inside, _ = tally_slices(evidence, flagged, self.judged.take(rows))
+        inside, _ = tally_slices(evidence.once(), flagged, self.judged.take(rows))
         return fpr(inside), recall(tally(evidence, flagged))
 
 

@@ -1,4 +1,4 @@
-"""The researchers' guides: their shell commands run in order, and their Python needs only public names.
+"""The guides' shell commands run in order, and the Python of the researchers' guides needs only public names.
 
 A command runs as printed, in this process, except that its corpus, encoder, orders and seeds shrink to a toy's.
 """
@@ -9,9 +9,13 @@ import shlex
 from pathlib import Path
 
 import nbformat
+import numpy as np
+import pandas as pd
 import pytest
 from papermill.cli import papermill
+from tiny_models import make
 
+from benchmarks import audit_guide
 from hatedebias.data.demo import demo_posts
 from hatedebias.data.sessions import demo_sessions
 
@@ -117,3 +121,27 @@ def test_a_guide_shows_only_public_names(guide, root):
     "Whatever a guide shows is promised to keep working."
     shown = [cell for cell in cells(root, guide, "code") if not cell.startswith("#| hide")]
     assert not re.findall(r"(?:from|import) hatedebias\.\S+", "\n".join(shown))
+
+
+def test_the_audit_guides_commands_run_in_order(cli):
+    "Synthetic posts stand in for the corpus, and for toxic-bert a tiny model, whose scores are then given a bias."
+    posts, statuses = demo_posts(2500)[["text", "label"]], []
+    flags = np.where(posts.label == 1, 0.8, np.where(posts.text.str.contains("darn|heck|dang"), 0.6, 0.05))
+    posts["score"] = np.where(np.random.default_rng(0).random(len(posts)) < flags, 0.9, 0.1)
+    audit_guide.write_files(posts, demo_posts(300, seed=1))
+    make(Path("tiny"))
+
+    def run(words):
+        words = ["tiny" if word == audit_guide.MODEL else word for word in words]
+        status, printed, error = cli(*words, *([] if words[0] == "predict" else ["--lexicon", "demo"]))
+        assert printed and status in ((0, 1) if "--against" in words else (0,)), f"{words}\n{error}"
+        statuses.append(status)
+        if words[0] == "predict":
+            scored = pd.read_csv("scored.csv")
+            scores = {"score": posts.score, "prediction": posts.score.round().astype(int)}
+            assert list(scored)[-2:] == list(scores)
+            scored.assign(**scores).to_csv("scored.csv", index=False)
+
+    audit_guide.follow(posts, run)
+    assert len(statuses) == 8
+    assert all(Path(folder, "audit.html").exists() for folder in ("audit", "reviewed", "gate"))
