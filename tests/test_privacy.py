@@ -10,10 +10,12 @@ import pytest
 from tiny_models import make
 
 from hatedebias import audit, debias, export
+from hatedebias.auditing.found import private_phrases
 from hatedebias.auditing.log import read_log
 from hatedebias.auditing.options import AuditOptions
 from hatedebias.auditing.text_slices import choose_slices, rebuild
 from hatedebias.data.identity import swap_identities
+from hatedebias.evaluation.slices import Slice
 from hatedebias.repair.state import KEPT, Memory, assign_parts, read_memory
 from hatedebias.shipping.export import compare_scores
 
@@ -87,15 +89,17 @@ def test_a_private_phrase_is_reported_without_its_words(phrase, secret):
 def test_ordinary_language_is_shown_only_if_unrelated_posts_use_it():
     posts = log("sock puppet")
     assert harmed(posts) == harmed(posts.assign(author="[deleted]")) == ["sock puppet"]
-    assert harmed(posts.assign(author=posts.index // 20)) == ["withheld phrase 1"]
+    two_authors, phrase = pd.Series(posts.index // 20), Slice("sock puppet", "found", ("sock puppet",))
+    assert harmed(posts.assign(author=two_authors)) == []  # two pieces of evidence
+    assert private_phrases([phrase], list(posts.text), two_authors) == [phrase]
     assert harmed(log("bring a spare sock puppet along tonight")) == ["withheld phrase 1"]
     assert harmed(log("john smith"), examples=1) == ["john smith"]
 
 
-def test_a_placeholder_is_no_dominant_author():
-    for author, dominant in [("ann", True), ("[deleted]", False), ("Anonymous", False)]:
-        warnings = audit(log("").assign(author=author)).metrics["warnings"]
-        assert any("Dominant" in warning for warning in warnings) == dominant
+def test_a_placeholder_is_no_author():
+    for author, one_cluster in [("ann", True), ("[deleted]", False), ("Anonymous", False)]:
+        evidence = read_log(AuditOptions(log("").assign(author=author))).evidence
+        assert (len(set(evidence.cluster)) == 1) == one_cluster
 
 
 @pytest.mark.parametrize(
@@ -118,10 +122,11 @@ def test_english_lists_skip_other_languages_and_own_lists_do_not():
     german = pd.DataFrame({"text": [GERMAN.format(i) for i in range(230)], "label": 0, "score": 0.9})
     posts = pd.concat([log("oh hell"), german], ignore_index=True)
     Path("own.txt").write_text("hell")
-    for lexicon, rows in [("common", 40), ("own.txt", 270)]:
+    for lexicon, rows, sets in [("common", 40, 40), ("own.txt", 270, 41)]:  # the German posts are near copies
         result = audit(posts, slices="swearing", lexicon=lexicon)
         swearing = result.metrics["slices"][0]
-        assert swearing["rows"] == rows and swearing["harmless"] == result.metrics["words"]["harmless_with"]
+        assert swearing["rows"] == rows
+        assert swearing["harmless"] == result.metrics["words"]["harmless_with"] == sets
         assert ("About 30% of the posts are not English" in str(result)) == (lexicon == "common")
         about = choose_slices("swearing", lexicon).listed
         assert rebuild(about, list(posts.text)).mask().sum() == rows
