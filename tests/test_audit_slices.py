@@ -129,11 +129,11 @@ def test_a_file_with_no_labels_gets_flag_rates_and_no_gate(cli, posts):
         ("--max-excess 0.05", 1, "women"),
         ("--max-excess 0.9 --min-recall 0.5", 0, ""),
         ("--score fair --min-recall 0.99", 1, "floor is 99.0%"),
-        ("--against fair", 1, "“zucchini”: the false positive rate rose"),
+        ("--against fair", 1, "more harmless posts in the slice “zucchini”"),
         ("--score alike --against fair", 0, ""),
         ("--score fair --against fair --threshold 0.7", 0, ""),
-        ("--score fair --against fair --against-threshold 0.3", 1, "recall fell"),
-        ("--score fair --against label", 1, "All posts"),
+        ("--score fair --against fair --against-threshold 0.3", 1, "catches less abuse"),
+        ("--score fair --against label", 1, "flags more harmless posts: "),
     ],
 )
 def test_the_gate_sets_the_exit_status(run, words, status, said):
