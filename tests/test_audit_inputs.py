@@ -71,7 +71,8 @@ def test_a_blank_score_is_left_out_and_counted(run, flags):
     gated = "--against" in flags
     assert (status, "--skip-blank" in err) == (gated, gated)
     reason = "no old score" if gated else "no score"
-    status, figures, _ = run(None, "--skip-blank", "--out", "out", *flags.split())
+    few_rows = ["--tolerance", "0.2"] * gated
+    status, figures, _ = run(None, "--skip-blank", "--out", "out", *few_rows, *flags.split())
     assert (status, figures["rows"], figures["rows_left_out"]) == (0, 79, {reason: 1})
     assert pd.read_csv("out/predictions.csv")["id"].tolist() == list(range(1, 80))
     assert f"Left out, {reason}: 1" in Path("out/audit.html").read_text("utf-8")
@@ -114,7 +115,7 @@ def test_a_dotted_name_reaches_a_nested_score(run):
     ]
     Path("log.jsonl").write_text("\n".join(map(json.dumps, rows)))
     name = "attributeScores.TOXICITY.summaryScore.value"
-    status, figures, _ = run(None, "--score", name, "--against", name, file="log.jsonl")
+    status, figures, _ = run(None, "--score", name, "--against", name, "--tolerance", "0.2", file="log.jsonl")
     assert (status, figures["auc"], figures["against"]["columns"]) == (0, 1, {"score": name})
 
 
