@@ -155,7 +155,7 @@ def test_an_export_drops_the_phrases_of_an_older_card_and_of_its_own_check():
     assert "john" not in everything_in("served") and "| repaired |" in everything_in("served")
     posts = log("sock puppet")
     scores = posts.score.where(posts.index < 500, 0.1).to_numpy(), posts.score.to_numpy()
-    check = compare_scores(read_log(AuditOptions(posts)), *scores, tolerance=0.05)
+    check = compare_scores(read_log(AuditOptions(posts)), *scores, 0.05, choose_slices())
     assert "of a withheld phrase: " in str(check) and "puppet" not in str(check)
 
 

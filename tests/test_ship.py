@@ -255,7 +255,8 @@ def test_int8_is_checked_and_serves_without_torch(deployed, cli):
     assert alone.stdout.strip() == str(scorer.flag("an example post")[0]), alone.stderr
     served = python(
         "import sys, hatedebias as h; h.load('small').flag('a'); h.predict('posts.csv', 'small', 'out.csv')\n"
-        "print(h.audit('posts.csv', model='small').metrics['revision'], {'torch', 'transformers'} & {*sys.modules})"
+        "print(h.audit('posts.csv', model='small', lexicon='common').metrics['revision'], "
+        "{'torch', 'transformers'} & {*sys.modules})"
     )
     assert served.stdout.split() == [scorer.revision, "set()"], served.stderr
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHECK', 'MODEL_ORIGIN', 'INT8_LIMITS', 'EXPORTED', 'Check', 'compare_scores', 'Exported', 'write_export', 'export']
 
-# %% ../../nbs/shipping/export.ipynb #5fcce920
+# %% ../../nbs/shipping/export.ipynb #539850bc
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..auditing.measures import measure
 from ..auditing.options import AuditOptions
 from ..auditing.outcomes import Outcome
 from ..auditing.release import gate
-from ..auditing.text_slices import choose_slices
+from ..auditing.text_slices import Choice, choose_slices
 from ..auditing.trained import TRAINED_ON, note_state, state_folder, trained_rows
 from ..data.columns import column
 from ..data.labels import leave_out
@@ -84,7 +84,7 @@ class Check:
     tolerance: float | None = None
     labels_needed: int | None = None
 
-# %% ../../nbs/shipping/export.ipynb #48add53a
+# %% ../../nbs/shipping/export.ipynb #cfa09e1a
 def _reasons_to_ship(result: Gate) -> tuple[str, ...]:
     "The gate's reasons. They go into the export, so they quote no phrase from a post."
     return tuple(
@@ -95,7 +95,9 @@ def _reasons_to_ship(result: Gate) -> tuple[str, ...]:
     )
 
 
-def compare_scores(log: Log, source: np.ndarray, export: np.ndarray, tolerance: float) -> Check:
+def compare_scores(
+    log: Log, source: np.ndarray, export: np.ndarray, tolerance: float, choice: Choice
+) -> Check:
     "What changed between two models' scores for the posts of `log`."
     old, new = (Decisions((score >= 0.5).astype(int), score.astype(float)) for score in (source, export))
     changed, largest = np.mean(old.flagged != new.flagged), np.abs(export - source).max()
@@ -103,7 +105,7 @@ def compare_scores(log: Log, source: np.ndarray, export: np.ndarray, tolerance: 
     if log.label is None:
         return check
     options = AuditOptions(against="the source", tolerance=tolerance)
-    result = gate(measure(log, new, choose_slices(), options, old), options, log, new, old)
+    result = gate(measure(log, new, choice, options, old), options, log, new, old)
     assert result is not None
     return replace(
         check,
@@ -114,7 +116,7 @@ def compare_scores(log: Log, source: np.ndarray, export: np.ndarray, tolerance: 
         labels_needed=result.labels_needed,
     )
 
-# %% ../../nbs/shipping/export.ipynb #43f66bdb
+# %% ../../nbs/shipping/export.ipynb #6a8733b5
 def _read_posts(options: ExportOptions) -> Log:
     names = "text", "positive", "label_cut", "encoding", "author", "weight", "labels"
     reading = {name: getattr(options, name) for name in names}
@@ -126,7 +128,7 @@ def _read_posts(options: ExportOptions) -> Log:
     return log
 
 
-def _check(log: Log, name: str, source: Scorer, draft: Path, options: ExportOptions) -> Check:
+def _check(log: Log, choice: Choice, name: str, source: Scorer, draft: Path, options: ExportOptions) -> Check:
     trained = trained_rows(name, source.revision, log)
     kept, left_out = leave_out(source_name(options.check), {TRAINED_ON: trained})
     log = replace(log.take(kept), left_out={**log.left_out, **left_out})
@@ -136,9 +138,9 @@ def _check(log: Log, name: str, source: Scorer, draft: Path, options: ExportOpti
         exported = load(draft, device="cpu")
         exported.decide(before)  # ratings cannot be compared without a threshold
         after = exported.score(texts, lambda done, _: report(0.7 + 0.3 * done, "Checking"))
-    return compare_scores(log, before, after, options.tolerance)
+    return compare_scores(log, before, after, options.tolerance, choice)
 
-# %% ../../nbs/shipping/export.ipynb #96f5f6b4
+# %% ../../nbs/shipping/export.ipynb #df29f1ee
 def _write_model(source: str, draft: Path, options: ExportOptions) -> tuple[Scorer, float]:
     "The source's scorer, and the most that an ONNX score moves with its batch."
     as_onnx = options.format == "onnx"
@@ -160,10 +162,14 @@ def _write_model(source: str, draft: Path, options: ExportOptions) -> tuple[Scor
     return scorer, 0.0
 
 
-def _retraining(options: ExportOptions) -> dict[str, Any]:
+def _has_lexicon(stored: Run | None) -> bool:
+    return stored is not None and "lexicon" in stored.config["settings"]
+
+
+def _retraining(stored: Run, options: ExportOptions) -> dict[str, Any]:
     "The options that say where a run's data is now. With `check` and no `data`, the columns are the check's."
     columns = options.changed(TableOptions) if options.check is None or options.data is not None else {}
-    files = {"data": options.data, "lexicon": options.lexicon}
+    files = {"data": options.data, "lexicon": options.lexicon if _has_lexicon(stored) else None}
     return columns | {name: file for name, file in files.items() if file is not None}
 
 # %% ../../nbs/shipping/export.ipynb #3a354ae4
@@ -222,30 +228,31 @@ class Exported(Result):
     def document(self) -> Document:
         return Document(EXPORTED + CHECK if self.check or self.int8 else EXPORTED, **vars(self))
 
-# %% ../../nbs/shipping/export.ipynb #4294a4ca
+# %% ../../nbs/shipping/export.ipynb #752a4bcd
 def _refuse_early(stored: Run | None, options: ExportOptions) -> None:
     if options.format == "onnx":
         onnx_extra("onnxruntime")
         onnx_extra("onnx_ir")
     if stored and options.revision is not None:
         raise InputError("--revision is for a model on the Hub. A stored run has its own.")
-    if options.lexicon is not None and not (stored and "lexicon" in stored.config["settings"]):
-        raise InputError("--lexicon is for a stored run that was trained with one.")
+    if options.lexicon is not None and options.check is None and not _has_lexicon(stored):
+        raise InputError("--lexicon is for a stored run that was trained with one, or for --check.")
 
 
 def write_export(options: ExportOptions) -> Exported:
     stored = find_run(options.run)
     _refuse_early(stored, options)
     log = None if options.check is None else _read_posts(options)
+    choice = Choice() if log is None or log.label is None else choose_slices(lexicon=options.lexicon)
     with publish_new(options.out) as draft:
         source = str(draft / ".run" if stored else options.run)
         if stored:
-            save_run(stored, Path(source), options.device, options.plugins, _retraining(options))
+            save_run(stored, Path(source), options.device, options.plugins, _retraining(stored, options))
         scorer, by_batch = _write_model(source, draft, options)
         shutil.rmtree(draft / ".run", ignore_errors=True)
         if not (options.quiet or stored):
             say(describe(source, scorer.revision, scorer.readout.positive))
-        check = None if log is None else _check(log, source, scorer, draft, options)
+        check = None if log is None else _check(log, choice, source, scorer, draft, options)
 
         about = describe_run(stored) if stored else _describe_model(source, scorer.revision, draft)
         figures = [Document(CHECK, check=check), *about.figures]

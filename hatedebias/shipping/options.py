@@ -45,7 +45,7 @@ class PredictOptions(ScoringOptions, FileOptions):
     precision: Literal["float32", "bfloat16"] = "float32"
     "bfloat16 is faster on hardware that has it, and moves scores slightly."
 
-# %% ../../nbs/shipping/options.ipynb #cc9c425b
+# %% ../../nbs/shipping/options.ipynb #ea4c340a
 @dataclass(frozen=True)
 class ExportOptions(ModelOptions, TableOptions):
     "Write a stored run or a model as a folder to deploy, with a card."
@@ -77,7 +77,8 @@ class ExportOptions(ModelOptions, TableOptions):
     data: Data = None
     "The run's own data file, if it has to be retrained."
     lexicon: str | Path | None = None
-    "The run's own file of swear words, if it has to be retrained and the file has moved."
+    """The swear words for `check`, as for `audit`. Also the run's own file of them, if it has to be retrained and
+    the file has moved."""
     plugins: Sequence[str] = ()
     "Python files that define the run's methods."
     device: str = "auto"
