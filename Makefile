@@ -7,8 +7,8 @@ WARM := import distributed, hatedebias, ipykernel.kernelapp, papermill, seaborn;
 	from transformers import AutoModel, AutoTokenizer, BertModel, BertTokenizer
 # Tests run a process for each core, so each gets one thread.
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 TOKENIZERS_PARALLELISM=false
-# The web page's style sheet, script and template travel inside the package.
-ASSETS := cp nbs/support/page.* hatedebias/support/
+# The sources that are no notebooks: the list of public names, and the web page's style sheet, script and template.
+ASSETS := cp nbs/_public.pyi hatedebias/__init__.pyi && cp nbs/support/page.* hatedebias/support/
 # The first page as Markdown, its links pointing into nbs/.
 README := .venv/bin/jupyter nbconvert --to markdown --stdout --log-level ERROR nbs/index.ipynb \
 	| sed -E 's,\]\(([a-z_/]+\.(ipynb|png|svg))([\#)]),](nbs/\1\3,g'

@@ -1,4 +1,4 @@
-# The public names. This file is written by hand: see nbs/contributing.ipynb.
+# The public names. `make export` copies nbs/_public.pyi to hatedebias/__init__.pyi.
 
 from .auditing.audit import Audit as Audit
 from .auditing.audit import audit as audit

@@ -99,10 +99,12 @@ def test_dialects_are_said_to_be_of_the_text_and_can_be_rebuilt(corpora):
 def test_posts_are_shown_only_on_request_and_swearing_only_with_show_words(run, posts):
     def written(words):
         run(f"--lexicon common --slices women,found --out out {words}")
-        return "".join(file.read_text("utf-8") for file in Path("out").iterdir())
+        return "".join(file.read_text("utf-8") for file in Path("out").iterdir() if file != review)
 
-    assert "coffee" not in written("")
+    review = Path("out/review.csv")  # whoever labels a post must read it as it was written
+    assert "coffee" not in written("") and not review.exists()
     assert "damn" not in (text := written("--examples 2")) and " d**n rain" in text and "coffee" in text
+    assert " damn rain" in review.read_text("utf-8") and review.stat().st_mode & 0o777 == 0o600
     assert " damn rain" in written("--examples 2 --show-words")
     for one in json.loads(Path("out/metrics.json").read_text())["slices"]:
         rows = posts.iloc[[post["id"] for post in one["examples"]]]
