@@ -166,25 +166,18 @@ website:
             contents:
               - auditing/log.ipynb
               - auditing/weights.ipynb
-              - auditing/answers.ipynb
               - auditing/inputs.ipynb
               - auditing/classifiers.ipynb
               - auditing/text_slices.ipynb
               - auditing/harm.ipynb
               - auditing/found.ipynb
-              - auditing/trained.ipynb
-              - auditing/outcomes.ipynb
+              - auditing/gate.ipynb
               - auditing/comparison.ipynb
               - auditing/probes.ipynb
-              - auditing/limits.ipynb
-              - auditing/gate.ipynb
-              - auditing/words.ipynb
-              - auditing/thresholds.ipynb
               - auditing/measures.ipynb
               - auditing/release.ipynb
               - auditing/summary.ipynb
               - auditing/advice.ipynb
-              - auditing/decision.ipynb
               - auditing/appendix.ipynb
               - auditing/page.ipynb
               - auditing/audit.ipynb

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from hatedebias.auditing.comparison import TOLERANCE, compare
-from hatedebias.auditing.outcomes import Outcome
+from hatedebias.auditing.gate import Outcome
 from hatedebias.evaluation.estimates import UNLABELLED, evidence_of
 from hatedebias.evaluation.slices import from_masks
 from hatedebias.support.templates import show_table

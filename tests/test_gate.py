@@ -13,9 +13,9 @@ from tiny_models import make
 
 from benchmarks.gate import DESIGNS, JUST_BEYOND, outcomes
 from hatedebias import InputError, audit, debias, export, load
+from hatedebias.auditing.classifiers import Trained, trained_rows
 from hatedebias.auditing.comparison import compare, with_equal_recall
 from hatedebias.auditing.log import Log
-from hatedebias.auditing.trained import Trained, trained_rows
 from hatedebias.data.demo import demo_posts
 from hatedebias.evaluation.estimates import evidence_of
 from hatedebias.evaluation.slices import from_masks, join
@@ -285,7 +285,7 @@ def test_an_older_state_gives_what_it_knows_or_refuses(root, monkeypatch):
     found = trained_rows(model, "", log)
     assert found[rows.part != "held out"].all() and found[rows.part == "held out"].mean() < 0.2
     assert read_memory(model, ["age", "slices of text"]).trained.holds(rows.text[rows.part == "train"]).all()
-    monkeypatch.setattr("hatedebias.auditing.trained.OLD_SAMPLE", 50)
+    monkeypatch.setattr("hatedebias.auditing.classifiers.OLD_SAMPLE", 50)
     with pytest.raises(InputError, match="only a sample"):
         trained_rows(model, "", log)
     assert not trained_rows(model, "", Log(np.arange(100), texts=posts((100, 0)).text.tolist())).any()

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from sklearn.metrics import f1_score, roc_auc_score
 
-from hatedebias.auditing.harm import find_harm
-from hatedebias.auditing.thresholds import threshold_curve
+from hatedebias.auditing.harm import find_harm, threshold_curve
 from hatedebias.evaluation.breakdown import breakdown, intersect, swearing_share
 from hatedebias.evaluation.estimates import evidence_of
 from hatedebias.evaluation.gaps import evaluate

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hatedebias.auditing.answers import ROW, Answers, combine, row_keys
 from hatedebias.auditing.log import how_labelled, read_log
 from hatedebias.auditing.options import AuditOptions
+from hatedebias.auditing.weights import ROW, Answers, combine, row_keys
 from hatedebias.data.copies import near_copies
 from hatedebias.evaluation.estimates import fpr, recall, tally
 from hatedebias.support.messages import InputError

@@ -18,8 +18,7 @@ import numpy as np
 import pandas as pd
 
 from .advice import NextStep, next_step
-from .answers import ROW, label_files, row_keys
-from .classifiers import is_stored, open_model, source_file
+from .classifiers import TRAINED_ON, is_stored, open_model, source_file, trained_rows
 from .inputs import Decisions, read_decisions, role_of, run_model, saved_decisions
 from .log import Log, read_log
 from .measures import Attribute, Figures, measure
@@ -29,7 +28,7 @@ from .probes import Flag, compare_probes, probe_hatecheck, run_probes
 from .release import gate, with_unscored
 from .summary import findings
 from .text_slices import Choice, choose_slices
-from .trained import TRAINED_ON, trained_rows
+from .weights import ROW, label_files, row_keys
 from ..data import columns
 from ..data.identity import hatecheck_language, load_hatecheck
 from ..data.labels import leave_out

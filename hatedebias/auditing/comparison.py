@@ -16,9 +16,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtr
 
-from .harm import shares
-from .inputs import Classifier
-from hatedebias.auditing.outcomes import (
+from hatedebias.auditing.gate import (
     STRICTER,
     Outcome,
     Reason,
@@ -27,6 +25,8 @@ from hatedebias.auditing.outcomes import (
     labels_to_settle,
     outcome_of,
 )
+from .harm import shares
+from .inputs import Classifier
 from ..evaluation.estimates import ABUSIVE, Evidence, pair_cells, recall, tally, tally_slices
 from ..evaluation.intervals import LEVEL
 from ..evaluation.paired import Paired, at_equal_recall, paired, scaled_up

@@ -16,9 +16,18 @@ import numpy as np
 import pandas as pd
 from scipy.stats import fisher_exact
 
-from .answers import PARTIAL, ROW, combine, label_files, read_answers
 from .options import GATES, AuditOptions, first_given
-from .weights import WEIGHT_COLUMNS, Weights, read_weights, weight_column
+from hatedebias.auditing.weights import (
+    PARTIAL,
+    ROW,
+    WEIGHT_COLUMNS,
+    Weights,
+    combine,
+    label_files,
+    read_answers,
+    read_weights,
+    weight_column,
+)
 from ..data import columns
 from ..data.columns import column, has_column, name_key
 from ..data.copies import near_copies

@@ -18,14 +18,23 @@ import pandas as pd
 from .comparison import Comparison, compare, with_equal_recall
 from .found import private_phrases, stand_ins
 from .gate import Gate, unfit
-from .harm import ENOUGH, Example, SliceFigures, find_harm
+from hatedebias.auditing.harm import (
+    ENOUGH,
+    Example,
+    SliceFigures,
+    Sweep,
+    ThresholdPoint,
+    WordBias,
+    find_harm,
+    sweep_slices,
+    threshold_curve,
+    word_bias,
+)
 from .inputs import Classifier, Decisions, find_warnings
 from .log import Labelling, Log
 from .options import AuditOptions
 from .probes import HateCheckProbe, Probes
 from .text_slices import NOTABLE, Choice, masked, masker
-from .thresholds import Sweep, ThresholdPoint, sweep_slices, threshold_curve
-from .words import WordBias, word_bias
 from ..data.columns import MAX_GROUPS, printable
 from ..evaluation.breakdown import breakdown, decide, intersect, rate_columns, weighted_auc
 from hatedebias.evaluation.estimates import (

@@ -14,12 +14,11 @@ import pandas as pd
 
 from .advice import NextStep
 from .appendix import APPENDIX, TABLES
-from .decision import DECISION, OLD_MODEL, changes, compared
-from .harm import SliceFigures
+from .harm import SliceFigures, Sweep
 from .inputs import Classifier
 from .measures import Figures, Rates
+from .release import DECISION, OLD_MODEL, changes, compared
 from .summary import most_flagged, phrase, row_title, share
-from .thresholds import Sweep
 from ..data.columns import listed, printable
 from ..support.formatting import Bar
 from ..support.templates import Document, Markup

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from .comparison import Comparison, compare
-from .outcomes import Reason
+from .gate import Reason
 from ..data.identity import hatecheck_language, load_hatecheck, load_templates, swap_identities
 from ..evaluation.estimates import evidence_of
 from ..evaluation.gaps import hatecheck_summary, hatecheck_table

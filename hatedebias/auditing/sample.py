@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from .advice import audit_command
-from .answers import PARTIAL, ROW, label_files, row_keys
 from .audit import model_threshold
 from .classifiers import open_model
 from .harm import ENOUGH
@@ -22,6 +21,7 @@ from .inputs import Decisions, run_model, saved_decisions
 from .log import Log, read_log
 from .options import AuditOptions, SampleOptions, refuse_conflicts
 from .text_slices import Choice, choose_slices
+from .weights import PARTIAL, ROW, label_files, row_keys
 from ..data.columns import name_key
 from ..data.labels import leave_out
 from ..data.tables import read_chunks, source_name

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from ..auditing.classifiers import Trained, note_state, trained_of
 from ..auditing.found import private_phrases, stand_ins
 from ..auditing.text_slices import masked, masker
-from ..auditing.trained import Trained, note_state, trained_of
 from ..data.columns import name_key, printable
 from ..data.labels import read_labelled
 from ..evaluation.slices import Slice

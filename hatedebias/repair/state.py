@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..auditing.trained import Trained, read_trained
+from ..auditing.classifiers import Trained, read_trained
 from ..data.demo import SWEAR_WORDS
 from ..evaluation.slices import Slice
 from ..support.files import digest, file_digest, write_json

@@ -13,15 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from ..auditing.gate import Gate
+from ..auditing.classifiers import TRAINED_ON, note_state, state_folder, trained_rows
+from ..auditing.gate import Gate, Outcome
 from ..auditing.inputs import Decisions
 from ..auditing.log import Log, read_log
 from ..auditing.measures import measure
 from ..auditing.options import AuditOptions
-from ..auditing.outcomes import Outcome
 from ..auditing.release import gate
 from ..auditing.text_slices import Choice, choose_slices
-from ..auditing.trained import TRAINED_ON, note_state, state_folder, trained_rows
 from ..data.columns import column
 from ..data.labels import leave_out
 from ..data.options import TableOptions
