@@ -12,13 +12,11 @@ from .data.catalog import load_benchmark as load_benchmark
 from .evaluation.gaps import evaluate as evaluate
 from .experiments.check import CheckedMethod as CheckedMethod
 from .experiments.check import check_method as check_method
-from .reports.study import run_idxcb as run_idxcb
+from .experiments.run import Sweep as Sweep
 from .experiments.run import run as run
+from .experiments.run import sweep as sweep
 from .experiments.search import Search as Search
 from .experiments.search import search as search
-from .reports.study import Study as Study
-from .experiments.run import Sweep as Sweep
-from .experiments.run import sweep as sweep
 from .models.classifier import Classifier as Classifier
 from .models.classifier import Output as Output
 from .models.serving import TextScorer as TextScorer
@@ -27,6 +25,8 @@ from .repair.debias import debias as debias
 from .repair.summary import Debiased as Debiased
 from .reports.report import Report as Report
 from .reports.report import report as report
+from .reports.study import Study as Study
+from .reports.study import run_idxcb as run_idxcb
 from .shipping.export import export as export
 from .shipping.predict import predict as predict
 from .store.runs import Run as Run
