@@ -343,3 +343,24 @@ def test_a_second_call_for_the_same_folder_is_refused(deployed, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         debias(demo_posts(400), deployed, "out", attribute="age", **QUICK)
     assert not list(Path().glob("out/*"))
+
+
+def test_labels_that_are_no_random_sample_are_refused(deployed, monkeypatch):
+    def stop(*args, **options):
+        raise InputError("accepted")
+
+    monkeypatch.setattr("hatedebias.repair.debias.build_case", stop)
+    posts = demo_posts(1500, seed=3)[["text", "label"]]
+    flagged, third = load(deployed).flag(posts.text) == 1, posts.index % 3 == 0
+    for table, message in [
+        (posts.assign(label=posts.label.where(flagged | third)), "not labelled equally often.*random sample"),
+        (posts.assign(label=posts.label.where(flagged)), "not labelled equally often"),
+        (posts.assign(weight=np.where(flagged, 1, 18)), "'weight' holds uneven weights.*random sample"),
+        (posts.assign(Sample_Weight=np.where(flagged, 1, 2)), "'sample_weight' holds uneven"),
+        (posts.assign(label=posts.label.where(third)), "accepted"),
+        (posts.assign(label=posts.label.where(third), weight=3 * third), "accepted"),
+        (posts.assign(weight="heavy"), "accepted"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            debias(table, deployed, "out", lexicon="demo", **QUICK)
+        assert not Path("out").exists()

@@ -320,7 +320,7 @@ def _one_row_a_post(table: pd.DataFrame, post: np.ndarray) -> pd.DataFrame:
         merged.isetitem(place, cells.iloc[agreeing.groupby(post).idxmax()].array)
     return merged
 
-# %% ../../nbs/data/labels.ipynb #cf16ad66
+# %% ../../nbs/data/labels.ipynb #ba4a73c4
 @dataclass(frozen=True, eq=False)
 class Labelled:
     "The rows that were kept, their labels, and how many were left out for each reason."
@@ -328,6 +328,7 @@ class Labelled:
     table: pd.DataFrame
     label: Any
     left_out: dict[str, int]
+    unlabelled: pd.DataFrame | None = None  # the rows that were left out because they have no label
 
 
 def leave_out(source: str, reasons: dict[str, np.ndarray]) -> tuple[np.ndarray, dict[str, int]]:
@@ -373,7 +374,7 @@ def _read_columns(
         read_table(data, absent, encoding=encoding, only=only)  # its error lists the file's columns
     return table
 
-# %% ../../nbs/data/labels.ipynb #06ccf187
+# %% ../../nbs/data/labels.ipynb #5b5522f8
 def read_labelled(
     data: Any,
     label: str | None,
@@ -422,7 +423,9 @@ def read_labelled(
     kept, left_out = leave_out(
         source_name(data), {"no label": truth == NO_LABEL, "raters tied": truth == TIED}
     )
-    return Labelled(table[kept] if left_out else table, truth[kept], merged | left_out)
+    return Labelled(
+        table[kept] if left_out else table, truth[kept], merged | left_out, table[truth == NO_LABEL]
+    )
 
 # %% ../../nbs/data/labels.ipynb #209ebe3c
 def _as_classes_of(truth: pd.Series, positive: Labels | None, decisions: _Column) -> np.ndarray | None:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CARD_ORIGIN', 'CARD_LIMITS', 'PRIVATE_FILES', 'FILES', 'RepairPlan', 'Contest', 'debias']
 
-# %% ../../nbs/repair/debias.ipynb #ceba2e10
+# %% ../../nbs/repair/debias.ipynb #e496ac4f
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,14 +18,24 @@ import pandas as pd
 from ..auditing.classifiers import Trained, note_state, trained_of
 from ..auditing.found import private_phrases, stand_ins
 from ..auditing.text_slices import masked, masker
-from ..data.columns import name_key, printable
-from ..data.labels import read_labelled
+from ..auditing.weights import WEIGHT_COLUMNS
+from ..data.columns import column, name_key, printable
+from ..data.labels import Labelled, read_labelled
 from ..evaluation.slices import Slice
 from ..experiments.config import load_methods, settings_of
 from ..models.labels import refuse_unknown_scale
 from ..models.scorer import Scorer, load_scorer
 from ..models.texts import unreadable
-from .case import Case, Request, build_case, check_rows, new_rows, request
+from hatedebias.repair.case import (
+    Case,
+    Request,
+    build_case,
+    check_rows,
+    new_rows,
+    refuse_queue,
+    refuse_weights,
+    request,
+)
 from hatedebias.repair.judging import (
     Changes,
     GapChange,
@@ -86,7 +96,7 @@ def _check(options: DebiasOptions) -> None:
             f"Writing to {options.out} would change the input model. Give a new folder with --out."
         )
 
-# %% ../../nbs/repair/debias.ipynb #5378d78e
+# %% ../../nbs/repair/debias.ipynb #8d015ef0
 def _open(options: DebiasOptions, plan: RepairPlan, layers: int | None = None) -> Scorer:
     scorer = load_scorer(
         options.model,
@@ -101,26 +111,27 @@ def _open(options: DebiasOptions, plan: RepairPlan, layers: int | None = None) -
     return scorer
 
 
-def _read(options: DebiasOptions, plan: RepairPlan, asked: Request) -> tuple[pd.DataFrame, dict[str, int]]:
-    "The file's rows, and how many were left out for each reason."
+def _read(options: DebiasOptions, plan: RepairPlan, asked: Request) -> tuple[pd.DataFrame, Labelled]:
+    "The file's rows as the memory keeps them, and as they were read."
     for warning in asked.choice.warnings:
         say(f"Warning: {warning}")
     file = read_labelled(
         options.data,
         options.label,
         [options.text, *asked.attributes, *filter(None, [options.author])],
-        optional=[] if options.author else ["author"],
+        optional=[*WEIGHT_COLUMNS, *([] if options.author else ["author"])],
         positive=options.positive,
         label_cut=options.label_cut,
         encoding=options.encoding,
     )
+    refuse_weights(file, asked.attributes)
     rows = new_rows(
         file, asked, options.text, options.author, options.unknown, several=plan.debiasers is None
     )
     skipped = asked.choice.skipped(rows["text"].tolist())[1]
     if skipped:
         say(f"Warning: {skipped}")
-    return rows, file.left_out
+    return rows, file
 
 # %% ../../nbs/repair/debias.ipynb #c62d6826
 def _announce(scorer: Scorer, rows: pd.DataFrame, method: str) -> None:
@@ -154,7 +165,7 @@ def _prepare(options: DebiasOptions, plan: RepairPlan, scorer: Scorer, rows: pd.
         _announce(scorer, rows, plan.method)
     return scorer
 
-# %% ../../nbs/repair/debias.ipynb #a906efb1
+# %% ../../nbs/repair/debias.ipynb #1bf8042f
 def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series:
     "The deployed model's margin for each text."
     texts = rows["text"].unique()
@@ -164,6 +175,12 @@ def _incoming(scorer: Scorer, rows: pd.DataFrame, report: Progress) -> pd.Series
     if not scorer.readout.has_threshold:
         refuse_unknown_scale("The model", margin.to_numpy() / scorer.readout.slope + 0.5)
     return margin
+
+
+def _check_labelling(scorer: Scorer, file: Labelled, text: str, incoming: pd.Series) -> None:
+    if file.unlabelled is not None:
+        flagged = incoming[column(file.table, text)].to_numpy() >= 0
+        refuse_queue(flagged, column(file.unlabelled, text), lambda texts: margins(scorer, texts) >= 0)
 
 
 def _save(folder: Path, scorer: Scorer, attributes: Sequence[str]) -> Scorer:
@@ -297,7 +314,7 @@ def debias(options: DebiasOptions) -> Debiased:
     )
     return result
 
-# %% ../../nbs/repair/debias.ipynb #add36686
+# %% ../../nbs/repair/debias.ipynb #46b26891
 def _repair(options: DebiasOptions, plan: RepairPlan, draft: Path) -> Debiased:
     scorer = _open(options, plan)
     earlier = getattr(scorer.encoder.network.config, "hatedebias", {}).get("attributes", [])
@@ -306,7 +323,7 @@ def _repair(options: DebiasOptions, plan: RepairPlan, draft: Path) -> Debiased:
         with suppress(InputError):
             memory = Memory(trained=trained_of(str(options.model), scorer.revision) or Trained())
     asked = request(options, memory)
-    new, left_out = _read(options, plan, asked)
+    new, file = _read(options, plan, asked)
     rows = memory.joined(new)
     check_rows(rows[-len(new) :], asked.attributes)
     scorer = _prepare(options, plan, scorer, rows)
@@ -315,6 +332,7 @@ def _repair(options: DebiasOptions, plan: RepairPlan, draft: Path) -> Debiased:
     attributes = [*(name for name in memory.gaps if name not in latest), *latest]
     with progress_bar(options.quiet) as report:
         incoming = _incoming(scorer, rows, report)
+        _check_labelling(scorer, file, options.text, incoming)
         case = build_case(rows, len(new), incoming, asked, memory.slices, insist=plan.debiasers is not None)
         contest = _try(
             scorer,
@@ -345,7 +363,7 @@ def _repair(options: DebiasOptions, plan: RepairPlan, draft: Path) -> Debiased:
             overall=overall,
             slices=tuple(slice_outcomes(changes, shown)),
             attributes=gaps,
-            rows_left_out=left_out,
+            rows_left_out=file.left_out,
             forgotten=earlier if options.forget else (),
             truncated=truncated,
         )

@@ -60,7 +60,7 @@ class AimOptions(Options):
     forget: bool = False
     "Do not protect the model's earlier repairs."
 
-# %% ../../nbs/repair/options.ipynb #2e7c8d4b
+# %% ../../nbs/repair/options.ipynb #9c24cc03
 @dataclass(frozen=True)
 class DebiasOptions(Recipe, ScoringOptions, GroupOptions, AimOptions, OpenOptions):
     """Repair a classifier, so that the harmless posts that it flagged too often are flagged less.
@@ -71,8 +71,8 @@ class DebiasOptions(Recipe, ScoringOptions, GroupOptions, AimOptions, OpenOption
     """
 
     data: Data
-    """Labelled posts that the model was not trained on: CSV, TSV, xlsx, JSON Lines or Parquet, or in Python a
-    DataFrame or Dataset."""
+    """A labelled random sample of posts that the model was not trained on: CSV, TSV, xlsx, JSON Lines or Parquet,
+    or in Python a DataFrame or Dataset."""
     model: str | Path
     "The classifier: a folder, a Hub name, or the `model` folder of an earlier call."
     out: str | Path
