@@ -168,3 +168,22 @@ def test_the_file_to_review_is_private_and_corrects_labels(truth):
     with pytest.raises(hatedebias.InputError, match=r"review\.csv"):
         hatedebias.audit(truth, examples=2, out="audit", **OFFLINE)
     assert set(pd.read_csv("audit/review.csv").label) == {1}
+
+
+@pytest.mark.parametrize("model", [None, lambda texts: [float("women" in text) for text in texts]])
+def test_a_review_that_came_back_is_not_asked_for_again(truth, model):
+    first = hatedebias.audit(truth, model=model, examples=2, out="audit", **OFFLINE)
+    step = hatedebias.audit(truth, model=model, labels="audit/review.csv", **OFFLINE).next_step
+    assert "review.csv" in " ".join(first.next_step)
+    assert "stands after your review" in step.why and "--examples" not in " ".join(step)
+    assert ("--model NEW" if model else "debias RANDOM --model MODEL") in step.command
+
+
+def test_a_gate_says_why_its_two_estimates_differ(truth):
+    old = truth.score.where(truth.post % 3 > 0, truth.label)
+    assert "so it differs" not in str(hatedebias.audit(truth.assign(old=old), against="old", **OFFLINE))
+    some = truth.assign(old=old, label=truth.label.where(truth.post % 11 == 0))
+    result = hatedebias.audit(some, against="old", **OFFLINE)
+    alone, paired = result.metrics["recall"], result.metrics["against"]["overall"]["recall"]["after"]
+    assert f"{alone:.1%}" != f"{paired:.1%}"
+    assert f"so it differs: recall {paired:.1%}" in " ".join(str(result).split())

@@ -142,7 +142,7 @@ def _review(options: AuditOptions) -> NextStep:
     step = _again(f"{_READ_FIRST} This writes them to review.csv:", options, examples=5, out=folder)
     return step._replace(afterwards=f"{_MEANWHILE} {correct}", then=audit)
 
-# %% ../../nbs/auditing/advice.ipynb #839f7afe
+# %% ../../nbs/auditing/advice.ipynb #d80c0843
 SUGGESTED_EXCESS = 0.05  # five points, which is also how far the suggested floor lies below recall's interval
 
 
@@ -157,7 +157,45 @@ def _debias(figures: Figures, options: AuditOptions, **more: object) -> str:
     return _command("debias", options, _OF_DEBIAS, **more, attribute=columns, out=_unused("repaired"))
 
 
+def _debias_unnamed(figures: Figures, options: AuditOptions, **more: object) -> str:
+    "For the MODEL whose output is a column of the file."
+    threshold = None if options.threshold is None else figures.classifier.threshold
+    return _debias(figures, options, model="MODEL", model_positive=None, threshold=threshold, **more)
+
+# %% ../../nbs/auditing/advice.ipynb #05bea252
+def _can_be_trained(options: AuditOptions) -> bool:
+    return is_stored(options.model) and not Path(str(options.model), "serving.json").expanduser().exists()
+
+
+def _successor(figures: Figures, options: AuditOptions, why: str) -> NextStep:
+    "Gate a NEW model against the one that was audited."
+    changes: dict[str, object] = dict.fromkeys(["against_threshold", "against_positive", "against_revision"])
+    changes["max_excess"] = SUGGESTED_EXCESS if options.max_excess is None else options.max_excess
+    if options.model is None:
+        role, column = next(iter(figures.classifier.columns.items()))
+        changes |= {role: "NEW", "against": column}
+        why += " When you have a new model's output in a column NEW, compare it with this one:"
+    else:
+        changes |= {"model": "NEW", "revision": None}
+        changes |= {"against": options.model, "against_revision": options.revision}
+        why += " When you have a NEW model, compare it with this one:"
+    return _again(why, options, **changes)._replace(afterwards=_MEANWHILE)
+
+
+def _after_review(figures: Figures, options: AuditOptions) -> NextStep:
+    stands = "The harm stands after your review."
+    if not figures.repairable or not (options.model is None or _can_be_trained(options)):
+        return _successor(figures, options, stands)
+    why = f"{stands} A repair needs a random sample of posts in a file RANDOM, with your corrected labels."
+    if options.model is not None:
+        return NextStep(why, _debias(figures, options, data="RANDOM"), afterwards=_MEANWHILE)
+    why += " If a Hugging Face model made these decisions, MODEL is its folder or name:"
+    return NextStep(why, _debias_unnamed(figures, options, data="RANDOM"), afterwards=_MEANWHILE)
+
+# %% ../../nbs/auditing/advice.ipynb #2fd9e035
 def _repair(figures: Figures, options: AuditOptions) -> NextStep:
+    if figures.reviewed:
+        return _after_review(figures, options)
     plain_labels = (
         figures.labelling.kind in ("all", "even") and options.labels is None and not figures.weight_column
     )
@@ -165,23 +203,18 @@ def _repair(figures: Figures, options: AuditOptions) -> NextStep:
         return _review(options)
     if options.model is None:
         why = "If a Hugging Face model made these decisions, repair it. MODEL is its folder or name:"
-        threshold = None if options.threshold is None else figures.classifier.threshold
-        command = _debias(figures, options, model="MODEL", model_positive=None, threshold=threshold)
+        command = _debias_unnamed(figures, options)
         role, column = next(iter(figures.classifier.columns.items()))
         vendor = (
             f"A vendor's model cannot be repaired here. {_MEANWHILE} To check its successor, put that one's output "
             f"in a column NEW, and audit with --{role} NEW --against {quoted(column)}."
         )
         return NextStep(why, command, _reading(options), vendor)
-    if is_stored(options.model) and not Path(str(options.model), "serving.json").expanduser().exists():
+    if _can_be_trained(options):
         why = "Then repair the model. This trains on part of the file, and reports on the rest:"
         return NextStep(why, _debias(figures, options), _reading(options))
-    why = (
-        "Only a Hugging Face model can be repaired here. When you have a NEW model, compare it with this one:"
-    )
-    limit = SUGGESTED_EXCESS if options.max_excess is None else options.max_excess
-    step = _again(why, options, model="NEW", against=options.model, max_excess=limit)
-    return step._replace(first=_reading(options), afterwards=_MEANWHILE)
+    step = _successor(figures, options, "Only a Hugging Face model can be repaired here.")
+    return step._replace(first=_reading(options))
 
 # %% ../../nbs/auditing/advice.ipynb #0de28101
 def _unmet(gate: Gate, figures: Figures, options: AuditOptions) -> NextStep:

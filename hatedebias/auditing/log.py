@@ -111,7 +111,7 @@ def how_labelled(labelled: np.ndarray, flagged: np.ndarray, weighted: bool = Fal
         kind = "assumed" if uneven else "even"
     return Labelling(kind, int(rows[0]), int(labels[0]), int(rows[1]), int(labels[1]))
 
-# %% ../../nbs/auditing/log.ipynb #22d9452d
+# %% ../../nbs/auditing/log.ipynb #82f7ba60
 @dataclass(frozen=True, eq=False)
 class Log:
     "An entry for each row in each array. `label` is -1 where there is none, and `None` if no row has one."
@@ -125,6 +125,7 @@ class Log:
     label_weight: np.ndarray | None = None  # and that its label stands for, if that is known
     weight_column: str | None = None
     author_column: str | None = None
+    reviewed: bool = False  # `--labels` brought back a review of false positives
     table: pd.DataFrame = field(
         default_factory=pd.DataFrame, repr=False
     )  # the columns that were read, as text
@@ -193,7 +194,7 @@ def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
         keep_unlabelled=True,
     )
 
-# %% ../../nbs/auditing/log.ipynb #c310c1c2
+# %% ../../nbs/auditing/log.ipynb #2aa89279
 def _weighted(log: Log, options: AuditOptions) -> Log:
     "`log` with its own weights."
     is_sample = has_column(log.table, ROW) and column(log.table, ROW).str.contains("w", case=False).all()
@@ -214,6 +215,7 @@ def _with_answers(log: Log, options: AuditOptions) -> Log:
     files = [read_answers(file, log.table, log.texts, options) for file in label_files(options.labels)]
     weight = np.ones(len(log.ids)) if log.weight is None else log.weight
     label, label_weight = combine(log.label_or_unlabelled, weight, log.label_weight, files)
+    log = replace(log, reviewed=any(file.is_review for file in files))
     return replace(log, label=None if (label == UNLABELLED).all() else label, label_weight=label_weight)
 
 # %% ../../nbs/auditing/log.ipynb #19f7cb5c

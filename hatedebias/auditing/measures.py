@@ -121,7 +121,7 @@ class Attribute:
     def tests(self) -> dict[str, GapTest]:
         return {"fpr": self.fpr, "fnr": self.fnr}
 
-# %% ../../nbs/auditing/measures.ipynb #e2e1f329
+# %% ../../nbs/auditing/measures.ipynb #2a598d5b
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Figures:
     "All that an audit found. A part that it lacked the input for is empty, or `None`."
@@ -132,6 +132,7 @@ class Figures:
     labelling: Labelling = Labelling()
     weight_column: str | None = None
     author_column: str | None = None
+    reviewed: bool = False  # the labels include a review of false positives
     copies: int = 0  # the rows that repeat another, exactly or nearly
     slices: Sequence[SliceFigures] = ()
     searched: bool = False  # for words and phrases that nobody listed
@@ -285,7 +286,7 @@ def _with_thresholds(figures: Figures, log: Log, decided: Decisions, slices: Sli
         figures, thresholds=threshold_curve(*scored, log.groups), sweep=sweep_slices(*scored, labelled)
     )
 
-# %% ../../nbs/auditing/measures.ipynb #eb118232
+# %% ../../nbs/auditing/measures.ipynb #3b5bcc28
 def measure(
     log: Log, decided: Decisions, choice: Choice, options: AuditOptions, old: Decisions | None = None
 ) -> Figures:
@@ -328,6 +329,7 @@ def measure(
         labelling=log.labelling(decided.flagged),
         weight_column=log.weight_column,
         author_column=log.author_column,
+        reviewed=log.reviewed,
         copies=len(log.ids) - len(np.unique(log.evidence.copies)),
         unfit=unfit(log.label, decided.flagged, decided.score),
         warnings=[*warnings, *choice.warnings],

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SLICES_MOVED', 'STILL_STEPS', 'TEMPLATE', 'audit_document']
 
-# %% ../../nbs/auditing/page.ipynb #c969fd7f
+# %% ../../nbs/auditing/page.ipynb #2f88018e
 import math
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ import pandas as pd
 
 from .advice import NextStep
 from .appendix import APPENDIX, TABLES
+from .comparison import SliceChange
 from .harm import SliceFigures, Sweep
 from .inputs import Classifier
 from .measures import Figures, Rates
@@ -23,7 +24,7 @@ from ..data.columns import listed, printable
 from ..support.formatting import Bar
 from ..support.templates import Document, Markup
 
-# %% ../../nbs/auditing/page.ipynb #39c5cff4
+# %% ../../nbs/auditing/page.ipynb #bc440c18
 _FINDINGS = """
 {% macro verdict() %}{% call section("verdict", tone="" if gate else "verdict") %}
 {% if gate %}
@@ -52,6 +53,11 @@ This is about the new model alone. It did not decide the release, and may be as 
 The true share of abuse caught is very likely between {{ overall.recall_low|percent(0) }}% and
 {{ overall.recall_high|percent(0) }}%.
 {% endif %}
+{% if against and differ(overall, against.overall) %}
+These three figures use only the new model's flags. The comparison also uses the old model's to estimate the
+unlabelled posts, so it differs: recall {{ against.overall.tests.recall.after|percent(1) }}% and FPR
+{{ against.overall.tests.fpr.after|percent(1) }}%.
+{% endif %}
 {% endcall %}
 {% endcall %}{% endif %}
 
@@ -69,7 +75,7 @@ _AFTER_A_GATE = """
 {% if gate and gate.passed %}{{ part(advice()) }}{% endif %}
 """
 
-# %% ../../nbs/auditing/page.ipynb #e989993c
+# %% ../../nbs/auditing/page.ipynb #6534cc19
 _ROLES = {"prediction": "decisions in", "score": "scores in", "confidence_in": "read as the confidence in"}
 
 
@@ -92,6 +98,12 @@ def _overall(rates: Rates) -> dict[str, str]:
         "Flags that are right (precision)": share(rates.precision),
         "Harmless posts flagged (FPR)": share(rates.fpr),
     }
+
+
+def _differ(rates: Rates, compared: SliceChange) -> bool:
+    "Whether the comparison knows both of the new model's rates, and prints another figure for one of them."
+    paired = [compared.tests[rate].after for rate in ("recall", "fpr")]
+    return None not in paired and list(map(share, paired)) != [share(rates.recall), share(rates.fpr)]
 
 # %% ../../nbs/auditing/page.ipynb #e9c1cc62
 _BASIS = """
@@ -244,7 +256,7 @@ A higher threshold flags fewer harmless posts, and catches less abuse. The kinds
 {% endcall %}{% endif %}
 """
 
-# %% ../../nbs/auditing/page.ipynb #367372a5
+# %% ../../nbs/auditing/page.ipynb #5e99b410
 _LAST_LINE = "{% if gate and not whole %}**{{ gate }}**{% endif %}"
 TEMPLATE = (
     DECISION + _FINDINGS + OLD_MODEL + _AFTER_A_GATE + _CHART + _BASIS + _THRESHOLD + APPENDIX + _LAST_LINE
@@ -279,6 +291,7 @@ def audit_document(figures: Figures, findings: Sequence[str], next_step: NextSte
         phrase=phrase,
         described=_described,
         bars=_bars,
+        differ=_differ,
         changes=changes,
         compared=compared,
         steps=_steps,

@@ -133,7 +133,7 @@ def row_keys(
     keys = _keys(next(iter(_identities(table, texts)))).iloc[rows].tolist()
     return keys if weights is None else [f"{key}w{weight:.7g}" for key, weight in zip(keys, weights)]
 
-# %% ../../nbs/auditing/weights.ipynb #f6e13278
+# %% ../../nbs/auditing/weights.ipynb #5ed5fe2e
 _KEY = r"^['\s]*(r[0-9a-f]+n\d+)(?:w(\d+(?:\.\d+)?(?:e[+-]\d+)?))?\s*$"
 
 
@@ -144,6 +144,7 @@ class Answers:
     rows: np.ndarray
     label: np.ndarray
     weight: np.ndarray | None = None
+    is_review: bool = False  # it has the keys that an audit writes in `review.csv`
 
 
 def label_files(labels: Data) -> list[Data]:
@@ -224,7 +225,7 @@ def _find(keys: pd.Series, table: pd.DataFrame, texts: list[str] | None) -> np.n
         f"have since been changed or removed. {advice}"
     )
 
-# %% ../../nbs/auditing/weights.ipynb #c63818bf
+# %% ../../nbs/auditing/weights.ipynb #ec760d0f
 def _read_file(source: Data, encoding: str | None) -> pd.DataFrame:
     "`encoding` is the log's. A sample is written as UTF-8, though a spreadsheet may save it otherwise."
     with suppress(InputError):
@@ -257,7 +258,8 @@ def read_answers(
         f"{source_name(source)}: {(found['label'] != NO_LABEL).sum():,} of {len(found):,} posts have a label."
     )
     weights = None if weights is None else found["weight"].to_numpy()
-    return Answers(found["row"].to_numpy(), found["label"].to_numpy(), weights)
+    is_review = weights is None and has_column(file, ROW)
+    return Answers(found["row"].to_numpy(), found["label"].to_numpy(), weights, is_review)
 
 # %% ../../nbs/auditing/weights.ipynb #d4508cd3
 def _answered_weights(weight: np.ndarray, answered: np.ndarray) -> np.ndarray:
