@@ -323,14 +323,16 @@ def test_state_of_format_2_carries_on(root):
     assert list(result.metrics["attributes"]) == ["age", "slices of text", "gender"]
 
 
-def test_state_of_format_3_opens_whole(root):
-    stored = root / "tests/stored/debias_format_3"
+@pytest.mark.parametrize("version", [3, 4])
+def test_state_of_a_later_format_opens_whole(root, version):
+    stored = root / f"tests/stored/debias_format_{version}"
     memory = read_memory(stored / "model", ["age", "slices of text"])
     slices = {one.title: one for one in memory.slices}
     assert slices["Sikhs"].english and "sikh" in slices["Sikhs"].terms
     assert slices["Zq people"] == Slice("Zq people", "terms", ("zq",), None, english=False)
     assert memory.gaps == json.loads((stored / "state.json").read_text())["gaps"]
     assert len(memory.rows) == 2 * 150 and memory.rows.query("part == 'train'").margin.notna().all()
+    assert memory.trained.holds(memory.rows.query("part == 'train'").text).all()
 
 
 def test_a_second_call_for_the_same_folder_is_refused(deployed, monkeypatch):
