@@ -6,7 +6,7 @@
 __all__ = ['TRAINING_COST', 'TOY', 'Outcome', 'advance', 'in_turn', 'Trial', 'trial', 'fit_standalone', 'Trainer', 'run_name',
            'record_run', 'threads', 'final_weights']
 
-# %% ../../nbs/experiments/stages.ipynb #61906153
+# %% ../../nbs/experiments/stages.ipynb #b77b1cc6
 import platform
 import re
 import time
@@ -41,11 +41,11 @@ from ..models.devices import choose_device, explain_memory
 from ..store.runs import FORMAT, Run, Scored, StageFolder, StageRecord, Store, same_scores
 from ..support.files import atomic, digest, write_json
 from ..support.messages import InputError, Progress, RunError, progress_bar, say, silent, unknown
-from ..training.loop import train_stage
+from ..training.loop import LossLog, train_stage
 from ..training.method import Standalone
 from ..training.rows import StagePath
 
-# %% ../../nbs/experiments/stages.ipynb #6f2eba19
+# %% ../../nbs/experiments/stages.ipynb #bde233b6
 TRAINING_COST = 4  # a training row takes about as long as this many scored ones; for the progress bar
 
 
@@ -58,7 +58,13 @@ class Outcome(NamedTuple):
 
 
 @explain_memory()
-def advance(experiment: Experiment, learner: Learner, path: StagePath, report: Progress = silent) -> Outcome:
+def advance(
+    experiment: Experiment,
+    learner: Learner,
+    path: StagePath,
+    report: Progress = silent,
+    log: LossLog | None = None,
+) -> Outcome:
     "Take `learner` through the last stage of `path`."
     model, texts = learner.model, experiment.held_out["text"]
     stage = new_stage(experiment, path, model)
@@ -69,7 +75,7 @@ def advance(experiment: Experiment, learner: Learner, path: StagePath, report: P
     )
     share = work / (work + len(texts))
     losses = train_stage(
-        model, learner.strategy, learner.others, stage, lambda done, what: report(share * done, what)
+        model, learner.strategy, learner.others, stage, lambda done, what: report(share * done, what), log
     )
     tokens = model.encoder.tokenize(texts)
     scores = model.score(tokens, lambda done, what: report(share + (1 - share) * done, what))
@@ -150,7 +156,7 @@ def _save_weights(learner: Learner, folder: StageFolder) -> None:
         except SafetensorError as error:
             raise OSError(str(error)) from error
 
-# %% ../../nbs/experiments/stages.ipynb #f4e5db0d
+# %% ../../nbs/experiments/stages.ipynb #0994b223
 @dataclass(frozen=True)
 class Trainer:
     "Trains an experiment's stages into a store. `watch` gives the progress function for a stage."
@@ -163,8 +169,8 @@ class Trainer:
     def folder(self, path: StagePath) -> StageFolder:
         return self.store.stage(self.experiment.stage_key(path))
 
-    def ensure(self, path: StagePath, keep_weights: bool = True) -> None:
-        "Make sure that the stage's scores are stored."
+    def ensure(self, path: StagePath, keep_weights: bool = True, log: LossLog | None = None) -> None:
+        "Make sure that the stage's scores are stored. `log` gets its losses while it trains."
         if not self.folder(path).is_done():
             with self.folder(path).locked():
                 if self.folder(path).is_done():
@@ -172,7 +178,7 @@ class Trainer:
                 if self.experiment.standalone:
                     self._save(path, time.perf_counter(), fit_standalone(self.experiment, path))
                 else:
-                    self._train(path, keep_weights)
+                    self._train(path, keep_weights, log)
 
     def learner(self, path: StagePath) -> Learner:
         "The model and methods as they stand after `path`, built from saved state alone."
@@ -186,10 +192,10 @@ class Trainer:
                 learner.restore(state)
         return learner
 
-    def _train(self, path: StagePath, keep_weights: bool) -> Learner:
+    def _train(self, path: StagePath, keep_weights: bool, log: LossLog | None = None) -> Learner:
         folder, learner = self.folder(path), self.learner(path[:-1])
         started = time.perf_counter()
-        outcome = advance(self.experiment, learner, path, self.watch(path))
+        outcome = advance(self.experiment, learner, path, self.watch(path), log)
         if keep_weights:
             _save_weights(learner, folder)
         if not folder.is_done():
