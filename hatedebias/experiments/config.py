@@ -161,7 +161,7 @@ def resolve(
     }
     return Resolved(name, general(**chosen[0]), tuple(zip(classes, chosen[1:])), overrides)
 
-# %% ../../nbs/experiments/config.ipynb #0d4a5fbe
+# %% ../../nbs/experiments/config.ipynb #da4de0c1
 class Learner(torch.nn.Module):
     "A model, and the methods that train it."
 
@@ -171,7 +171,8 @@ class Learner(torch.nn.Module):
         self._others = torch.nn.ModuleList(others)
 
     def state(self) -> dict[str, torch.Tensor]:
-        frozen = {f"model.{name}" for name, p in self.model.named_parameters() if not p.requires_grad}
+        pretrained = self.model.encoder.network.named_parameters("model.encoder.network")
+        frozen = {name for name, weight in pretrained if not weight.requires_grad}
         return {
             name: t.cpu().clone().contiguous() for name, t in self.state_dict().items() if name not in frozen
         }

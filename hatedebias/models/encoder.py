@@ -144,7 +144,7 @@ def shifting(network: Any, shift: Tensor, at: nn.Module | None) -> Any:
         return network.get_input_embeddings().register_forward_hook(lambda module, args, x: moved(x))
     return at.register_forward_pre_hook(lambda module, args: (moved(args[0]), *args[1:]))
 
-# %% ../../nbs/models/encoder.ipynb #52bdd327
+# %% ../../nbs/models/encoder.ipynb #f9cc0a7e
 _remembered: OrderedDict[str, Tokens] = OrderedDict()
 _warned: set[str] = set()
 MOST_REMEMBERED = 16  # lists of texts: enough for a run's subsets and held-out rows
@@ -164,6 +164,7 @@ class Reader(nn.Module):
         self.unembedded = _unembedded(self.network, self.tokenizer, spec.model)
         self.width: int = self.network.config.get_text_config().hidden_size
         self.segments: list[int] | None = self.tokenizer("a").get("token_type_ids")
+        self.neck = nn.Sequential()  # the layers that methods put on h: see `Classifier.add_neck`
 
     @property
     def device(self) -> torch.device:
@@ -231,7 +232,7 @@ class Reader(nn.Module):
                 x = fast.whole_layer(layer, x, packing)
         return x.float()
 
-# %% ../../nbs/models/encoder.ipynb #5780fb40
+# %% ../../nbs/models/encoder.ipynb #840a90d1
 class Encoder(Reader):
     "A Hugging Face network as a function from `Tokens` to one vector a text."
 
@@ -245,9 +246,11 @@ class Encoder(Reader):
         ready = self.spec.train_layers is None or all(row.is_floating_point() for row in tokens.rows)
         with self.autocast(self.training):
             if ready and self.is_fast:
-                return self._packed(tokens, shift).float()
-            with self.active.serving() if self.active else nullcontext():
-                return self._ordinary(tokens.as_ids(), shift).float()
+                h = self._packed(tokens, shift)
+            else:
+                with self.active.serving() if self.active else nullcontext():
+                    h = self._ordinary(tokens.as_ids(), shift)
+        return self.neck(h.float())
 
     def zero_shift(self, tokens: Tokens) -> Tensor:
         "A shift that changes nothing, to take gradients at."
@@ -302,6 +305,7 @@ class Encoder(Reader):
         super().train(mode and self.spec.train_layers is None)
         if self.spec.train_layers is not None:
             self.training = mode
+            self.neck.train(mode)
             layers_of(self.network)[self.frozen :].train(mode)
         return self
 
