@@ -147,6 +147,7 @@ website:
               - experiments/run.ipynb
               - experiments/grid.ipynb
               - experiments/scheduler.ipynb
+              - experiments/board.ipynb
               - experiments/search.ipynb
               - experiments/folds.ipynb
               - experiments/idxcb.ipynb

@@ -13,6 +13,7 @@ extras = {
     "notebooks": settings["notebook_requirements"].split(),
     "onnx": settings["onnx_requirements"].split(),
     "peft": settings["peft_requirements"].split(),
+    "tensorboard": settings["tensorboard_requirements"].split(),
 }
 
 setup(

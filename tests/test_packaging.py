@@ -46,7 +46,7 @@ def test_the_wheel_is_typed_and_runs_without_the_notebook_tools(root, tmp_path, 
 import sys
 sys.path.insert(0, {packages!r})
 sys.modules.update(dict.fromkeys(["nbdev", "fastcore", "jupyterlab", "IPython", "papermill", "onnx", "onnxruntime"]))
-sys.modules["peft"] = None
+sys.modules["peft"] = sys.modules["tensorboard"] = None
 import hatedebias.cli, hatedebias.reports.printing as papers
 assert "installed" in hatedebias.__file__ and len(papers.published("5")) == 26
 sys.exit(hatedebias.cli.main("run --data demo --model demo --preset quick --order a --json".split()))
@@ -66,7 +66,9 @@ def test_every_import_is_a_requirement_with_a_tested_version(root):
         return {re.match(r"[\w-]+", name)[0].lower().replace("_", "-") for name in names}
 
     (parser := ConfigParser()).read(root / "settings.ini")
-    kinds = ("requirements", "notebook_requirements", "onnx_requirements", "peft_requirements")
+    kinds = [
+        kind for kind in parser["DEFAULT"] if kind.endswith("requirements") and kind != "dev_requirements"
+    ]
     declared = canonical(line for kind in kinds for line in parser["DEFAULT"][kind].split())
     assert declared <= canonical((root / "constraints.txt").read_text().splitlines()[1:])
     imported = set()

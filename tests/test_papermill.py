@@ -74,4 +74,5 @@ def test_on_a_terminal(papermill, tmp_path, monkeypatch):
 def test_piped_and_misspelt(papermill, tmp_path):
     done = subprocess.run(papermill(sead=7), input="", capture_output=True, text=True)
     assert done.returncode == 1 and "Did you mean 'seed'?" in done.stderr.splitlines()[-1]
-    assert '"nbformat"' in done.stdout and not (tmp_path / "runs").exists()
+    (saved,) = (tmp_path / "runs/notebooks").iterdir()
+    assert '"nbformat"' in done.stdout and saved.read_text() == done.stdout and not stored_runs()

@@ -10,7 +10,7 @@ from benchmarks import hatedebias_tables, idxcb_tables, mend, search
 from benchmarks.hatedebias_tables import KEYS, Row, read, tables
 from hatedebias.data.demo import demo_posts
 from hatedebias.experiments.config import load_methods, parse_method
-from hatedebias.experiments.options import PRESETS, SESSION_PRESETS
+from hatedebias.experiments.options import PRESETS, SESSION_PRESETS, SMALL_SHIFTS
 
 
 @pytest.mark.parametrize("preset", ["quick", "paper"])
@@ -37,7 +37,9 @@ def test_the_published_runs_are_all_in_the_plan_once(root):
 def test_the_winners_of_the_search_are_the_quick_defaults(paper, presets):
     winners = search.read(paper).query("chosen and changes != '{}'")
     winners = winners[~winners.method.isin(search.NOT_ADOPTED)]
-    assert presets["quick"].by_method == dict(zip(winners.method, map(json.loads, winners.changes)))
+    won = dict(zip(winners.method, map(json.loads, winners.changes)))
+    own = {name: changes for name, changes in won.items() if changes != SMALL_SHIFTS.get(name.split("+")[-1])}
+    assert presets["quick"].by_method == own | SMALL_SHIFTS
     assert not presets["paper"].by_method
     planned = next(methods for name, methods, _ in search.SEARCHES.values() if name == paper)
     assert sorted(search.read(paper).query("chosen").method) == sorted(parse_method(m)[0] for m in planned)
@@ -45,8 +47,9 @@ def test_the_winners_of_the_search_are_the_quick_defaults(paper, presets):
 
 def test_the_published_runs_have_todays_defaults(root):
     runs = pd.read_csv(root / "papers/hatedebias/measured/runs.csv").query("changed == 'nothing'")
-    for method, changes in PRESETS["quick"].by_method.items():
-        for name, value in changes.items():
+    tuned = PRESETS["quick"].by_method
+    for method in set(runs.method):
+        for name, value in tuned.get(method, tuned.get(method.split("+")[-1], {})).items():
             assert set(runs[runs.method == method][f"setting_{name}"]) <= {value}, (method, name)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TEXTS_AT_ONCE', 'Variant', 'Plan', 'plan_study', 'Task', 'train_study']
 
-# %% ../../nbs/experiments/idxcb.ipynb #5c9cd71d
+# %% ../../nbs/experiments/idxcb.ipynb #90167c57
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +19,7 @@ from ..data.identity import load_hatecheck
 from ..data.lexicon import Lexicon
 from ..data.options import SessionOptions
 from ..data.sessions import CORPORA, Sessions
+from .board import Board
 from .config import Experiment
 from hatedebias.experiments.folds import (
     ATTRIBUTE,
@@ -192,7 +193,7 @@ def plan_study(options: IdxcbOptions) -> Plan:
         options, workers, corpora, lexicon, seeds, cases, variants, _variant_table(variants), cut, config
     )
 
-# %% ../../nbs/experiments/idxcb.ipynb #8861aeb6
+# %% ../../nbs/experiments/idxcb.ipynb #5299be9e
 class Task(NamedTuple):
     "One model to train. With a `layer`, it reads that one and not its variant's."
 
@@ -208,7 +209,9 @@ def _score(plan: Plan, tasks: Sequence[Task], split: str) -> list[pd.DataFrame]:
     for task in tasks:
         layer = {} if task.layer is None else {"layer": task.layer}
         jobs.append((plan.variants[task.variant].make(folds[task.fold], **layer), [ATTRIBUTE]))
-    runs = run_jobs(jobs, workers=plan.workers, quiet=plan.options.quiet)
+    of_source = [(folds[task.fold].scored["part"] == "source").to_numpy() for task in tasks]
+    board = Board(jobs, of_source) if plan.options.tensorboard else None
+    runs = run_jobs(jobs, workers=plan.workers, quiet=plan.options.quiet, board=board)
     return [
         folds[task.fold].scored.assign(
             variant=task.variant, fold=task.fold, score=run.scores[-1], seed=folds[task.fold].seed

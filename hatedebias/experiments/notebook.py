@@ -52,7 +52,7 @@ def short_path(path: str | Path) -> Path:
     full = Path(str(path)).resolve()
     return full.relative_to(Path.cwd()) if full.is_relative_to(Path.cwd()) else full
 
-# %% ../../nbs/experiments/notebook.ipynb #e661327b
+# %% ../../nbs/experiments/notebook.ipynb #0796840e
 def _is_run_notebook(path: str | None) -> bool:
     try:
         text = file.read_text(encoding="utf-8") if (file := Path(path or "")).is_file() else ""
@@ -61,17 +61,18 @@ def _is_run_notebook(path: str | None) -> bool:
         return False
 
 
-def complete(arguments: dict[str, Any], on_terminal: bool) -> dict[str, Any]:
+def complete(arguments: dict[str, Any]) -> dict[str, Any]:
     "papermill's parsed `arguments`, with an output path supplied if a run notebook lacks one."
-    if not _is_run_notebook(arguments["notebook_path"]):
+    if not _is_run_notebook(arguments["notebook_path"]) or arguments["help_notebook"]:
         return arguments
     store = Path(os.environ.get("HATEDEBIAS_RUNS") or "runs").expanduser()
+    store = Path(arguments["cwd"], store).absolute() if arguments["cwd"] else store
     name = f"{Path(arguments['notebook_path']).stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}.ipynb"
-    output = arguments["output_path"] or (str(store / "notebooks" / name) if on_terminal else "-")
+    output = arguments["output_path"] or str(store / "notebooks" / name)
     quiet = {"progress_bar": bool(arguments["progress_bar"])}  # the run shows a bar of its own
     return {**arguments, **quiet, "output_path": output}
 
-# %% ../../nbs/experiments/notebook.ipynb #89f3e7dd
+# %% ../../nbs/experiments/notebook.ipynb #31413b38
 def _install() -> None:
     import click
 
@@ -79,10 +80,16 @@ def _install() -> None:
 
     def invoke(command: click.Command, context: click.Context) -> Any:
         typed = context.params
-        if command.name != "papermill" or (completed := complete(typed, sys.stdout.isatty())) is typed:
+        if command.name != "papermill" or (completed := complete(typed)) is typed:
             return stock(command, context)
-        if not typed["output_path"] and completed["output_path"] != "-":
-            Path(completed["output_path"]).parent.mkdir(parents=True, exist_ok=True)
+        in_store = None if typed["output_path"] else Path(completed["output_path"])
+        if in_store:
+            try:
+                in_store.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                raise click.ClickException(
+                    f"{error}. Set HATEDEBIAS_RUNS, or give an output path."
+                ) from error
         context.params, os.environ["HATEDEBIAS_NOTEBOOK"] = completed, completed["output_path"]
         try:
             return stock(command, context)
@@ -90,6 +97,9 @@ def _install() -> None:
             if getattr(error, "ename", None) not in ("InputError", "RunError"):
                 raise
             raise click.ClickException(vars(error)["evalue"]) from error
+        finally:
+            if in_store and in_store.exists() and not sys.stdout.isatty():
+                sys.stdout.buffer.write(in_store.read_bytes())
 
     click.Command.invoke = invoke  # type: ignore[method-assign,assignment]
 

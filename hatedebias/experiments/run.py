@@ -6,7 +6,7 @@
 __all__ = ['OUTPUTS', 'TIMED_BATCHES', 'BYTES_A_SCORE', 'BYTES_A_TRAINING_ROW', 'announce', 'run', 'Sweep', 'Cost', 'estimate',
            'sweep']
 
-# %% ../../nbs/experiments/run.ipynb #16311617
+# %% ../../nbs/experiments/run.ipynb #34b6c590
 import sys
 import time
 from collections.abc import Sequence
@@ -24,6 +24,7 @@ from ..data.catalog import open_data
 from ..data.options import TableOptions
 from ..evaluation.resampling import mark_collapsed
 from ..evaluation.slices import records
+from .board import Board
 from .config import Experiment, configure, new_learner, new_stage
 from .grid import Job, Node, grow, list_jobs, list_orders
 from .options import RunOptions, SweepOptions
@@ -52,7 +53,7 @@ def announce(experiment: Experiment, device: torch.device) -> str:
         f"Preset   {experiment.preset}{changed}\nDevice   {where}, {experiment.settings.precision}"
     )
 
-# %% ../../nbs/experiments/run.ipynb #51d05914
+# %% ../../nbs/experiments/run.ipynb #b21ede8f
 OUTPUTS = ("metrics.json", "predictions.csv")
 
 
@@ -76,8 +77,9 @@ def run(options: RunOptions) -> Run:
         if not options.quiet:
             uses = announce(experiment, choose_device(options.device))
             say(f"Method   {experiment.method}\nOrder    {', '.join(order)}\n{uses}")
-        here = Workers(0, device=options.device)
-        (result,) = run_jobs([(experiment, order)], here, options.quiet, keep_weights=True, alone=True)
+        jobs, here = [(experiment, order)], Workers(0, device=options.device)
+        board = Board(jobs) if options.tensorboard else None
+        (result,) = run_jobs(jobs, here, options.quiet, keep_weights=True, alone=True, board=board)
         result.made_from = inputs
         if draft:
             result.save(draft)
@@ -265,7 +267,7 @@ def _write_notebooks(runs: Sequence[Run], folder: Path, quiet: bool) -> None:
                 _run_notebook(), folder / f"{run.folder.name}.ipynb", shown, progress_bar=False
             )
 
-# %% ../../nbs/experiments/run.ipynb #0556e647
+# %% ../../nbs/experiments/run.ipynb #52500b05
 @takes(SweepOptions)
 def sweep(options: SweepOptions) -> Sweep:
     """
@@ -291,7 +293,8 @@ def sweep(options: SweepOptions) -> Sweep:
         )
     inputs, out = [options.data, options.settings.get("lexicon"), *options.plugins], options.notebooks
     with nullcontext() if out is None else _notebook_folder(out, jobs, inputs) as draft:
-        runs = run_jobs(jobs, grid.workers, options.quiet, options.keep_weights)
+        board = Board(jobs) if options.tensorboard else None
+        runs = run_jobs(jobs, grid.workers, options.quiet, options.keep_weights, board=board)
         if draft:
             _write_notebooks(runs, draft, options.quiet)
     return Sweep(runs, _means(runs))

@@ -6,8 +6,9 @@
 __all__ = ['Outcomes', 'cores', 'worker_device', 'finished', 'Automatic', 'automatic_choices', 'Workers', 'Prepared', 'prepare',
            'run_jobs']
 
-# %% ../../nbs/experiments/scheduler.ipynb #dce7728f
+# %% ../../nbs/experiments/scheduler.ipynb #edadd30b
 import logging
+import shlex
 import sys
 import threading
 import traceback
@@ -22,6 +23,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .board import Board
 from .config import Experiment, choose_preset, load_methods
 from .grid import Job, Node, drop_unneeded, grow, mark_temporary
 from .options import WorkerOptions
@@ -29,6 +31,7 @@ from .stages import Trainer, record_run
 from ..models.devices import choose_device, choose_precision
 from ..store.runs import Run, Store
 from ..support.messages import InputError, Progress, RunError, progress_bar, say
+from ..training.loop import LossLog
 from ..training.rows import StagePath
 
 # %% ../../nbs/experiments/scheduler.ipynb #198b3de5
@@ -206,13 +209,13 @@ def prepare(options: WorkerOptions, seeds: Sequence[int] | None = None) -> Prepa
             axes["precision"] = theirs.precision
     return Prepared(workers, choose_preset(preset, choose_device(device)), device, options.revision, axes)
 
-# %% ../../nbs/experiments/scheduler.ipynb #0e720abb
+# %% ../../nbs/experiments/scheduler.ipynb #1ada59fc
 _one_at_a_time = threading.Lock()
 
 
-def _attempt(trainer: Trainer, path: StagePath, keep_weights: bool) -> str | None:
+def _attempt(trainer: Trainer, path: StagePath, keep_weights: bool, log: LossLog | None) -> str | None:
     try:
-        trainer.ensure(path, keep_weights)
+        trainer.ensure(path, keep_weights, log)
     except (InputError, RunError) as error:
         return str(error)
     except Exception as error:  # a fault in a method: say where
@@ -222,7 +225,13 @@ def _attempt(trainer: Trainer, path: StagePath, keep_weights: bool) -> str | Non
 
 
 def _on_worker(
-    parcel: bytes, path: StagePath, keep: bool, root: str, device: str, threads: int | None
+    parcel: bytes,
+    path: StagePath,
+    keep: bool,
+    log: LossLog | None,
+    root: str,
+    device: str,
+    threads: int | None,
 ) -> str | None:
     import cloudpickle
     from distributed import get_worker
@@ -231,7 +240,7 @@ def _on_worker(
         if threads:
             torch.set_num_threads(threads)
         where = worker_device(device, get_worker().name)
-        return _attempt(Trainer(cloudpickle.loads(parcel), Store(Path(root)), where), path, keep)
+        return _attempt(Trainer(cloudpickle.loads(parcel), Store(Path(root)), where), path, keep, log)
 
 
 @lru_cache(maxsize=4)
@@ -242,7 +251,7 @@ def _parcel(experiment: Experiment) -> bytes:
         experiment = replace(experiment, settings=replace(experiment.settings, model=str(folder.resolve())))
     return cloudpickle.dumps(experiment)
 
-# %% ../../nbs/experiments/scheduler.ipynb #e93a4674
+# %% ../../nbs/experiments/scheduler.ipynb #ae9c2c27
 Outcomes = Generator[tuple[Node, str | None], None, None]
 
 
@@ -260,26 +269,40 @@ def _answer(future: Any, node: Node) -> str | None:
     return error
 
 
-def _on_cluster(ready: list[Node], keep_all: bool, store: Store, workers: Workers) -> Outcomes:
+def _log(board: Board | None, node: Node) -> LossLog | None:
+    curves = board.curves(node) if board else None
+    return curves.log if curves else None
+
+
+def _on_cluster(
+    ready: list[Node], keep_all: bool, store: Store, workers: Workers, board: Board | None
+) -> Outcomes:
     "Train what is in `ready`, and whatever the caller adds to it meanwhile."
     running: dict[Any, Node] = {}
     threads = None if workers.scheduler else max(1, cores() // workers.usual())
+    place = str(store.root), workers.device, threads
     with workers.client() as client:
         while ready or running:
             while ready and len(running) < max(1, len(client.nthreads())):
                 node = ready.pop()
-                task = _parcel(node.experiment), node.path, keep_all or bool(node.children), str(store.root)
+                task = _parcel(node.experiment), node.path, keep_all or bool(node.children), _log(board, node)
                 key = f"stage-{uuid.uuid4().hex}"
-                running[client.submit(_on_worker, *task, workers.device, threads, key=key)] = node
+                running[client.submit(_on_worker, *task, *place, key=key)] = node
             for future in finished(client, list(running)):
                 node = running.pop(future)
                 error = _answer(future, node)
                 future.release()
                 yield node, error
 
-# %% ../../nbs/experiments/scheduler.ipynb #a1296c4d
+# %% ../../nbs/experiments/scheduler.ipynb #37b4b01e
 def _here(
-    ready: list[Node], keep_all: bool, store: Store, device: str, report: Progress, alone: bool
+    ready: list[Node],
+    keep_all: bool,
+    store: Store,
+    device: str,
+    report: Progress,
+    alone: bool,
+    board: Board | None,
 ) -> Outcomes:
     def watch(wanted: StagePath, path: StagePath) -> Progress:
         title = f"Stage {len(path)} {'+'.join(path[-1])}"
@@ -291,7 +314,7 @@ def _here(
         node = ready.pop()
         trainer = Trainer(node.experiment, store, choose_device(device), partial(watch, node.path))
         train = trainer.ensure if alone else partial(_attempt, trainer)
-        yield node, train(node.path, keep_all or bool(node.children))
+        yield node, train(node.path, keep_all or bool(node.children), _log(board, node))
 
 
 def _enough(workers: Workers, todo: Sequence[Node]) -> Workers:
@@ -301,13 +324,14 @@ def _enough(workers: Workers, todo: Sequence[Node]) -> Workers:
     tips = sum(all(child.done for child in node.children) for node in todo)
     return replace(workers, count=min(tips, workers.usual()) if tips > 1 else 0)
 
-# %% ../../nbs/experiments/scheduler.ipynb #f3072cd2
+# %% ../../nbs/experiments/scheduler.ipynb #a7eadd50
 def run_jobs(
     jobs: Sequence[Job],
     workers: Workers,
     quiet: bool = False,
     keep_weights: bool = False,
     alone: bool = False,
+    board: Board | None = None,
 ) -> list[Run]:
     "The run of each job, after training what the store lacks."
     store, failures, count = Store(), list[str](), 0
@@ -318,6 +342,10 @@ def run_jobs(
     mark_temporary(nodes, keep_weights)
     if len(todo) < len(nodes) and not quiet:
         say(f"Stored already: {len(nodes) - len(todo)} of {len(nodes)} stages")
+    if board:
+        board.catch_up(nodes)
+        if not quiet:
+            say(f"Curves   tensorboard --logdir {shlex.quote(str(board.root))}")
     with progress_bar(quiet or not todo) as bar:
 
         def report(done: float, what: str) -> None:
@@ -325,9 +353,9 @@ def run_jobs(
 
         workers = _enough(workers, todo)
         if todo and (workers.scheduler or workers.count):
-            outcomes = _on_cluster(ready, keep_weights, store, workers)
+            outcomes = _on_cluster(ready, keep_weights, store, workers, board)
         else:
-            outcomes = _here(ready, keep_weights, store, workers.device, report, alone)
+            outcomes = _here(ready, keep_weights, store, workers.device, report, alone, board)
         with closing(outcomes):
             for count, (node, error) in enumerate(outcomes, start=1):
                 if error is None:
@@ -335,6 +363,8 @@ def run_jobs(
                     ready += [child for child in reversed(node.children) if not child.done]
                     runs |= {number: record_run(*jobs[number], store) for number in node.ends}
                     drop_unneeded(node)
+                    if board:
+                        board.catch_up([node, *node.below()])
                 else:
                     failures.append(f"{node}: {error}")
                     if not quiet:

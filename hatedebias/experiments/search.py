@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Jobs', 'candidates', 'Search', 'Candidate', 'search']
 
-# %% ../../nbs/experiments/search.ipynb #480771b1
+# %% ../../nbs/experiments/search.ipynb #f6a0bfcd
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -18,6 +18,7 @@ from ..data.catalog import open_data
 from ..data.options import TableOptions
 from ..evaluation.resampling import collapsed
 from ..evaluation.slices import records
+from .board import Board
 from .config import parse_method
 from hatedebias.experiments.folds import (
     ATTRIBUTE,
@@ -181,7 +182,7 @@ def _judge(tried: Sequence[Candidate], runs: list[Run]) -> Search:
     chosen = [_winner(rows) for _, rows in table[~table["collapsed"]].groupby("method")]
     return Search(table.assign(chosen=table.index.isin(chosen)), runs)
 
-# %% ../../nbs/experiments/search.ipynb #230e4087
+# %% ../../nbs/experiments/search.ipynb #776b43f3
 @takes(SearchOptions)
 def search(options: SearchOptions) -> Search | Sweep:
     """
@@ -213,4 +214,5 @@ def search(options: SearchOptions) -> Search | Sweep:
     jobs = [job for candidate in tried for job in candidate.jobs]
     if options.dry_run:
         return Sweep([], estimate(jobs, grid.workers.usual(), choose_device(grid.device)))
-    return _judge(tried, run_jobs(jobs, grid.workers, options.quiet))
+    board = Board(jobs) if options.tensorboard else None
+    return _judge(tried, run_jobs(jobs, grid.workers, options.quiet, board=board))
