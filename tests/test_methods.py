@@ -193,7 +193,7 @@ def test_the_teacher_is_the_previous_stage_and_stays_so(method, tiny):
     result = trial(method, "ag", data=tiny)
     rows = tiny.train[tiny.train.attribute == "gender"]
     old, new = (m.head.split(m.infer(m.encoder.tokenize(rows.text)).h)[0] for m in result.models)
-    stored = result.learners[1].strategy.teacher[0][: len(rows)]
+    stored = result.learners[1].strategy.teacher.g[: len(rows)]
     torch.testing.assert_close(stored, old)
     assert not torch.allclose(stored, new, atol=1e-3)
 
