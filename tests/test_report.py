@@ -247,14 +247,14 @@ def test_a_report_needs_no_torch(store):
 
 def test_a_collapsed_run_is_marked_and_decides_nothing(store):
     rows = invented_rows(1500, FOUR[:2])
-    invent(store, "finetune", rows=rows, bias=1.2, forgets=1, shift=-0.5)
-    invent(store, "clf+cl", rows=rows, bias=0)
-    invent(store, "silent", rows=rows, bias=0, shift=-9)
+    invent(store, "finetune", rows=rows, seeds=range(3), bias=1.2, forgets=1, shift=-0.5)
+    invent(store, "clf+cl", rows=rows, seeds=range(3), bias=0)
+    invent(store, "silent", rows=rows, seeds=range(3), bias=0, shift=-9)
     result = report(reference="finetune")
     assert result.runs.groupby("method").collapsed.sum().to_dict() == {
         "clf+cl": 0,
         "finetune": 0,
-        "silent": 2,
+        "silent": 6,
     }
     for name in ("paired", "matched"):
         table = result.tables[name].set_index("method")
@@ -262,7 +262,7 @@ def test_a_collapsed_run_is_marked_and_decides_nothing(store):
         assert table.verdict[["clf+cl", "silent"]].tolist() == ["holds", "inconclusive"]
     main, matched = (result.tables[name].set_index("method") for name in ("5", "matched"))
     assert main.aab_matched.to_dict() == pytest.approx(matched.aab.to_dict())
-    assert "2, 2 collapsed" in repr(result) and "- Holds: clf+cl" in repr(result)
+    assert "6, 6 collapsed" in repr(result) and "- Holds: clf+cl" in repr(result)
     lines = {line.split(" & ")[0]: line for line in result.files()["table_5.tex"].latex().splitlines()}
     assert (
         r"\textbf" in lines["CLF + CL"]

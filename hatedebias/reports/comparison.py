@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['DRAWS', 'Drawn', 'pair', 'judge', 'draw', 'Resampled', 'usual_fpr', 'compare']
 
-# %% ../../nbs/reports/comparison.ipynb #5453e5dd
-from collections.abc import Callable, Mapping
+# %% ../../nbs/reports/comparison.ipynb #2cc2d745
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,14 +16,17 @@ import pandas as pd
 
 from ..evaluation.intervals import holm, permutation_test
 from hatedebias.evaluation.resampling import (
+    INCONCLUSIVE,
     Estimate,
     Panel,
     aab_at_fpr,
+    corrected,
     deciding,
     estimate,
     figures,
     flags_at_fpr,
     gaps_to_rest,
+    replicated,
     verdict,
 )
 from .runs import MATCHED, Measured, panel_of, read, summarise
@@ -63,7 +66,7 @@ def draw(panel: Panel, plain: Panel, score: np.ndarray, fpr: float) -> Drawn:
     matched = figures(plain, plain.errors(flags_at_fpr(plain.abusive, score, fpr)))
     return drawn | {"aab_matched": aab_at_fpr(panel, score, fpr), "f1_matched": matched["f1_macro"]}
 
-# %% ../../nbs/reports/comparison.ipynb #feff8db7
+# %% ../../nbs/reports/comparison.ipynb #1370339f
 @dataclass(frozen=True)
 class Resampled:
     "The draws of several runs, by the number in a table's column `run`."
@@ -84,11 +87,23 @@ class Resampled:
         change = self.by_seed(name, pairs) - self.by_seed(name, pairs, "run_against")
         return estimate(change, self.panel.authors)
 
+    def judged(self, name: str, pairs: pd.DataFrame) -> tuple[Estimate, str]:
+        "On the claim that our figure is lower. One seed, or orders that disagree, decide nothing."
+        found, outcome = judge(pairs, partial(self.difference, name))
+        sound = pairs[~pairs["either_collapsed"]]
+        changes = [
+            self.drawn[ours][name][0] - self.drawn[theirs][name][0]
+            for ours, theirs in zip(sound["run"], sound["run_against"])
+        ]
+        return found, outcome if replicated(
+            pd.Series(changes, [sound["order"], sound["seed"]], float)
+        ) else INCONCLUSIVE
+
 
 def _columns(name: str, found: Estimate) -> dict[str, float]:
     return {name: found.value, f"low_{name}": found.low, f"high_{name}": found.high}
 
-# %% ../../nbs/reports/comparison.ipynb #477f3970
+# %% ../../nbs/reports/comparison.ipynb #ca366cb1
 def _pairs(measured: Measured, method: str, reference: str) -> tuple[pd.DataFrame, dict[str, Any]]:
     "Each of the method's runs with its partners, and the columns that count them."
     runs = measured.whole.reset_index(names="run")
@@ -96,6 +111,8 @@ def _pairs(measured: Measured, method: str, reference: str) -> tuple[pd.DataFram
     pairs = pair(
         ours, theirs, ["seed"] if ours["joint"].all() != theirs["joint"].all() else ["order", "seed"]
     )
+    if ours["joint"].all() and "order_against" in pairs:  # a joint run takes its partner's order
+        pairs["order"] = pairs["order_against"]
     used, expected = (
         pairs.drop_duplicates("run"),
         summarise(measured, ours, ["method"], [])["expected_runs"][0],
@@ -110,19 +127,18 @@ def _pairs(measured: Measured, method: str, reference: str) -> tuple[pd.DataFram
         "collapsed": used["collapsed"].sum(),
     }
 
-# %% ../../nbs/reports/comparison.ipynb #d21148bd
+# %% ../../nbs/reports/comparison.ipynb #c429d245
 def _against(
     measured: Measured, method: str, reference: str, resampled: Resampled, fpr: float
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    "A method's row of the paired table, and of the matched one."
+    "A method's row of the paired table, and of the matched one. `verdict` holds what `corrected` takes."
     pairs, counts = _pairs(measured, method, reference)
     if pairs.empty:
         return counts, counts
 
     def judged(name: str) -> dict[str, Any]:
         found = resampled.difference(name, pairs)
-        _, outcome = judge(pairs, partial(resampled.difference, name))
-        return _columns("diff_aab", found) | {"p": found.p, "verdict": outcome}
+        return _columns("diff_aab", found) | {"p": found.p, "verdict": resampled.judged(name, pairs)}
 
     mean = partial(resampled.mean, runs=pairs.drop_duplicates("run"))
     paired = {name: mean(name) for name in ("f1_macro", "fpr", "aab")}
@@ -151,9 +167,17 @@ def _gaps(measured: Measured, resampled: Resampled) -> list[dict[str, Any]]:
                 rows.append(row | _columns("signed", found) | {"p": found.p})
     return rows
 
-# %% ../../nbs/reports/comparison.ipynb #92782751
+# %% ../../nbs/reports/comparison.ipynb #4bd2c18b
 def usual_fpr(fpr: float) -> float:
     return float(np.clip(round(fpr, 2), 0.01, 0.99))
+
+
+def _with_verdicts(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
+    table = pd.DataFrame(rows)
+    if "verdict" in table:
+        alone = table["verdict"].dropna()
+        table["verdict"] = pd.Series(corrected(alone.tolist()), alone.index)
+    return table
 
 
 def compare(
@@ -168,7 +192,7 @@ def compare(
     resampled = Resampled(panel, drawn)
     methods = dict.fromkeys([reference, *runs["method"]])
     paired, matched = zip(*(_against(measured, method, reference, resampled, fpr) for method in methods))
-    tables = {"paired": pd.DataFrame(paired), "matched": pd.DataFrame(matched)}
+    tables = {"paired": _with_verdicts(paired), "matched": _with_verdicts(matched)}
     tables["gaps"] = pd.DataFrame(_gaps(measured, resampled))
     for name, table in tables.items():
         if "p" in table:

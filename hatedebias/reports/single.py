@@ -6,10 +6,9 @@
 __all__ = ['headline_table', 'group_table', 'baseline_for', 'beside_the_baseline', 'beside_the_paper', 'gap_heatmap',
            'compare_bars', 'loss_curves']
 
-# %% ../../nbs/reports/single.ipynb #5a18e783
+# %% ../../nbs/reports/single.ipynb #64430321
 from collections.abc import Mapping
 from dataclasses import fields
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from matplotlib.patches import Rectangle
 import hatedebias
 from ..evaluation.resampling import collapsed
 from ..experiments.options import Settings
-from .comparison import DRAWS, Resampled, draw, judge, pair, usual_fpr
+from .comparison import DRAWS, Resampled, draw, pair, usual_fpr
 from .printing import Plot, Table, paper_name, plot, published, show
 from .runs import panel_of
 from ..store.runs import HEADINGS, Run, Scored, stored_runs
@@ -68,7 +67,7 @@ def baseline_for(run: Run, method: str | None, parameters: Mapping[str, Any]) ->
     kept |= {"method": method, "out": None}
     return hatedebias.run(**kept)
 
-# %% ../../nbs/reports/single.ipynb #7927b419
+# %% ../../nbs/reports/single.ipynb #46060cc2
 def _as_pair(run: Run, baseline: Run) -> pd.DataFrame:
     runs = pd.DataFrame([each.metrics for each in (run, baseline)])[["f1_macro", "fpr", "fnr"]].astype(float)
     broken = collapsed(runs["f1_macro"], runs["fpr"], runs["fnr"], runs["f1_macro"].max())
@@ -86,15 +85,14 @@ def beside_the_baseline(run: Run, baseline: Run | None) -> Document | None:
     headings = HEADINGS | {"aab_matched": f"AAB at FPR {100 * fpr:g}"}
     for name in ("f1_macro", "fpr", "aab", "aab_matched"):
         found = resampled.difference(name, pairs)
-        _, outcome = judge(pairs, partial(resampled.difference, name), higher_is_better=name == "f1_macro")
         value, low, high = (percent(number, sign="+") for number in (found.value, found.low, found.high))
         both = [percent(figures[name][0]) for figures in drawn]
-        rows.append([headings[name], *both, f"{value} ({low} to {high})", outcome])
+        rows.append([headings[name], *both, f"{value} ({low} to {high})"])
     ours, theirs = (paper_name(each.config["method"]) for each in (run, baseline))
-    caption = f"{ours} beside {theirs}, in percent."
+    caption = f"{ours} beside {theirs}, in percent. One seed and one order give no verdict on the methods."
     if pairs["either_collapsed"].any():
-        caption += " One of them has collapsed, so nothing is decided."
-    columns = ["", ours, theirs, "Difference (95% interval)", f"{ours} is better"]
+        caption += " One of them has collapsed."
+    columns = ["", ours, theirs, "Difference (95% interval)"]
     return show(Table(pd.DataFrame(rows, columns=columns), caption))
 
 # %% ../../nbs/reports/single.ipynb #6161a373
