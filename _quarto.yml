@@ -129,6 +129,7 @@ website:
               - models/fast.ipynb
               - models/classifier.ipynb
               - models/scorer.ipynb
+              - models/patch.ipynb
               - models/serving.ipynb
           - section: Training
             contents:
