@@ -127,6 +127,7 @@ website:
               - models/tokens.ipynb
               - models/encoder.ipynb
               - models/fast.ipynb
+              - models/backbones.ipynb
               - models/classifier.ipynb
               - models/scorer.ipynb
               - models/patch.ipynb

@@ -289,9 +289,8 @@ def test_an_encoder_runs_or_is_refused(small):
     settings = small | {"data": few(), "quiet": True}
     electra = make("electra", "electra", auto=AutoModel)
     assert run("a", "finetune+fgm", **settings | {"model": electra}, train_layers=0).scores[-1].std() > 0
-    for architecture in ("xlnet", "gpt2"):
-        with pytest.raises(InputError, match="Give an encoder such as"):
-            run("a", "finetune", **settings | {"model": make(architecture, architecture, auto=AutoModel)})
+    with pytest.raises(InputError, match="Give an encoder such as"):
+        run("a", "finetune", **settings | {"model": make("xlnet", "xlnet", auto=AutoModel)})
     roberta = make("roberta", "roberta", auto=AutoModel, max_position_embeddings=34, pad_token_id=1)
     with pytest.raises(InputError, match="at most 32"):
         run("a", "finetune", **settings | {"model": roberta}, max_length=34)

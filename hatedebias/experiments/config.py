@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['General', 'ARGUMENTS', 'load_methods', 'parse_method', 'Resolved', 'settings_of', 'resolve', 'Learner', 'Experiment',
-           'new_learner', 'new_stage', 'choose_preset', 'take_table_options', 'configure']
+           'new_classifier', 'new_learner', 'new_stage', 'choose_preset', 'take_table_options', 'configure']
 
-# %% ../../nbs/experiments/config.ipynb #117d2404
+# %% ../../nbs/experiments/config.ipynb #6262cd88
 import importlib
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +23,7 @@ from ..data.catalog import TABLE_OPTIONS, open_data
 from ..data.options import TableOptions
 from .options import PRESETS, Presets, Settings
 from .version import METHOD_FOLDERS, code_version, run_plugin
+from ..models.backbones import drop_lone_bias
 from ..models.classifier import Classifier
 from ..models.devices import choose_device, choose_precision, reseed
 from ..models.encoder import Encoder, EncoderSpec
@@ -180,7 +181,7 @@ class Learner(torch.nn.Module):
     def restore(self, state: Mapping[str, torch.Tensor]) -> None:
         self.load_state_dict({**self.state_dict(), **state})
 
-# %% ../../nbs/experiments/config.ipynb #e69d535e
+# %% ../../nbs/experiments/config.ipynb #d342f5d4
 @dataclass(frozen=True, eq=False)
 class Experiment:
     "`parts` holds each method's class and settings, the strategy first. `overrides` is what the user changed."
@@ -222,6 +223,8 @@ class Experiment:
     @cached_property
     def key(self) -> str:
         general = asdict(replace(self.settings, model=self.revision))
+        if not self.settings.lora:  # the setting counts only where it is used
+            del general["lora"]
         parts = [(kind.name, options) for kind, options in self.parts]
         return digest(self.benchmark.digest, general, parts, self.code, self.inputs)
 
@@ -247,7 +250,15 @@ class Experiment:
             inputs=self.inputs,
         )
 
-# %% ../../nbs/experiments/config.ipynb #b84a6d13
+# %% ../../nbs/experiments/config.ipynb #599ffbf7
+def new_classifier(encoder: Encoder, strategy: Strategy, dropout: float) -> Classifier:
+    "`encoder` under the strategy's untrained head."
+    head = strategy.head(encoder.width, dropout)
+    if encoder.last_token:
+        drop_lone_bias(head)
+    return Classifier(encoder, head)
+
+
 def new_learner(experiment: Experiment, device: torch.device) -> Learner:
     "The pretrained encoder with an untrained head and untrained methods."
     if experiment.standalone:
@@ -262,10 +273,12 @@ def new_learner(experiment: Experiment, device: torch.device) -> Learner:
         settings.train_layers,
         settings.precision,
         settings.fast,
+        settings.lora,
     )
+    reseed(int(digest(settings.seed, "adapters")[:15], 16), host)
     encoder = Encoder(spec)
     reseed(settings.seed, host)
-    model = Classifier(encoder, strategy.head(encoder.width, settings.dropout))
+    model = new_classifier(encoder, strategy, settings.dropout)
     for method in (strategy, *others):
         reseed(int(digest(settings.seed, method.name)[:15], 16), host)
         method.build(model, experiment.benchmark.groups)
@@ -305,7 +318,7 @@ def _pinned(settings: Settings, revision: str | None, device: torch.device) -> t
     precision: Any = choose_precision(settings.precision, device, shape, settings.train_layers)
     return replace(settings, precision=precision), revision
 
-# %% ../../nbs/experiments/config.ipynb #aafc1c05
+# %% ../../nbs/experiments/config.ipynb #4b8deb5f
 def configure(
     method: str = "clf+cl",
     data: Any = "hatedebias",
@@ -321,7 +334,8 @@ def configure(
     load_methods(plugins)
     classes, where = parse_method(method)[1], choose_device(device)
     if issubclass(classes[0], Standalone):
-        given.pop("model", None)  # so that it can join a sweep over encoders
+        for name in ("model", "lora"):  # so that it can join a sweep over encoders
+            given.pop(name, None)
         if len(classes) > 1:
             raise InputError(f"{classes[0].name} trains outside the loop, so it takes no debiaser.")
     preset = choose_preset(preset, where)
@@ -330,6 +344,9 @@ def configure(
     words = {"lexicon": "demo"} if isinstance(name, str) and name == "demo" else {}  # it has its own
     table_options = take_table_options(given)
     found = resolve(method, given, Settings, {**words, **usual.shared}, usual.by_method, ARGUMENTS)
+    if found.general.lora:
+        defaults = {**words, **usual.shared, "lr": usual.lora_lr}
+        found = resolve(method, given, Settings, defaults, usual.by_method, ARGUMENTS)
     found.overrides.pop("precision", None)
     benchmark = open_data(data, TableOptions(**table_options))
     if found.general.split not in benchmark.held_out:

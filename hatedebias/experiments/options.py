@@ -25,13 +25,13 @@ from hatedebias.data.options import (
 from ..support.messages import InputError
 from ..support.options import Count, OpenOptions, Options, Positive, Seed, Weight
 
-# %% ../../nbs/experiments/options.ipynb #111c1dbe
+# %% ../../nbs/experiments/options.ipynb #b71c6648
 @dataclass(frozen=True)
 class Settings(Options):
     "Training. The defaults are those of the quick preset for posts."
 
     model: str = "google/bert_uncased_L-2_H-128_A-2"
-    "The encoder: a Hub name, a folder, or demo."
+    "The encoder, or a decoder to read at its last token: a Hub name, a folder, or demo."
     seed: Seed = 0
     "The source of all randomness."
     epochs: Count = 1
@@ -39,7 +39,7 @@ class Settings(Options):
     batch_size: Count = 32
     "Rows a step."
     lr: Positive = 3e-4
-    "The learning rate at the start of each stage."
+    "The learning rate at the start of each stage. With lora the default is higher."
     weight_decay: Weight = 1e-3
     "AdamW's decay."
     clip: Positive | None = None
@@ -50,6 +50,8 @@ class Settings(Options):
     "Tokens kept of each text."
     train_layers: Annotated[int, Interval(ge=0)] | None = None
     "Train only this many top layers. By default the whole encoder trains."
+    lora: Count | None = None
+    "Train LoRA adapters of this rank, such as 8, in place of the encoder's weights. By default there are none."
     layer: Count | None = None
     "Read this layer of the encoder, and drop those above. By default the last."
     precision: Literal["auto", "float32", "bfloat16", "bfloat16-training"] = "auto"
@@ -289,13 +291,14 @@ class ReportOptions(Options):
     model: Sequence[str] = ()
     "Keep only the runs with these encoders, given with commas."
 
-# %% ../../nbs/experiments/options.ipynb #39e1cf4f
+# %% ../../nbs/experiments/options.ipynb #835d8d68
 @dataclass(frozen=True)
 class Preset:
     "Defaults for every method, and for single methods by name."
 
     shared: Mapping[str, Any]
     by_method: Mapping[str, Mapping[str, Any]]
+    lora_lr: float = 1e-3  # replaces the shared `lr` in a run with adapters
 
 
 Presets = Mapping[str, Preset]
@@ -314,11 +317,11 @@ PRESETS: Presets = {
             "repina+cl": {"sigma": 0.001},
         },
     ),
-    "paper": Preset({**_BASE, "epochs": 5, "lr": 5e-5, "dropout": 0.5}, by_method={}),
+    "paper": Preset({**_BASE, "epochs": 5, "lr": 5e-5, "dropout": 0.5}, by_method={}, lora_lr=5e-4),
 }
 SESSION_PRESETS: Presets = {
     "quick": Preset(
         {**_SESSIONS, "epochs": 3}, by_method={**SMALL_SHIFTS, "vanilla+idxcb-eb": {"cosine_weight": 0.1}}
     ),
-    "paper": Preset({**_BASE, **_SESSIONS, "epochs": 4, "lr": 2e-5}, by_method={}),
+    "paper": Preset({**_BASE, **_SESSIONS, "epochs": 4, "lr": 2e-5}, by_method={}, lora_lr=2e-4),
 }

@@ -45,7 +45,7 @@ from ..training.loop import LossLog, train_stage
 from ..training.method import Standalone
 from ..training.rows import StagePath
 
-# %% ../../nbs/experiments/stages.ipynb #bde233b6
+# %% ../../nbs/experiments/stages.ipynb #6df15b96
 TRAINING_COST = 4  # a training row takes about as long as this many scored ones; for the progress bar
 
 
@@ -81,7 +81,10 @@ def advance(
     scores = model.score(tokens, lambda done, what: report(share + (1 - share) * done, what))
     if not np.isfinite(scores).all():
         raise RunError(f"The scores after stage {len(path)} are not finite. Lower lr.")
-    return Outcome(scores, losses, {**stage.notes, "truncated_held_out": float(tokens.truncated.mean())})
+    notes = {**stage.notes, "truncated_held_out": float(tokens.truncated.mean())}
+    if model.encoder.last_token:  # an export must read the same token
+        notes["last_token"] = True
+    return Outcome(scores, losses, notes)
 
 # %% ../../nbs/experiments/stages.ipynb #c9d23a02
 def in_turn(
@@ -123,7 +126,7 @@ def trial(method: str, order: str | Sequence[str] | None = "ag", **settings: Any
     experiment, device = configure(method, **TOY | settings), settings.get("device", "cpu")
     return Trial(experiment, parse_order(order, experiment.benchmark.attributes), device)
 
-# %% ../../nbs/experiments/stages.ipynb #912e578b
+# %% ../../nbs/experiments/stages.ipynb #273c3bdb
 def fit_standalone(experiment: Experiment, path: StagePath) -> Outcome:
     "What `advance` returns, for a method outside the loop."
     strategy, train = experiment.methods()[0], experiment.benchmark.train
@@ -137,6 +140,8 @@ def _record(
     experiment: Experiment, path: StagePath, device: torch.device, seconds: float, notes: dict[str, Any]
 ) -> StageRecord:
     libraries = {name: version(name) for name in ("hatedebias", "torch", "transformers", "numpy")}
+    if experiment.settings.lora:
+        libraries["peft"] = version("peft")
     return StageRecord(
         path=path,
         config=experiment.describe(),

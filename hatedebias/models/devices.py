@@ -37,7 +37,7 @@ def choose_device(name: str = "auto") -> torch.device:
         torch.cuda.set_device(name)
     return torch.device(present[0] if name == "auto" else name)
 
-# %% ../../nbs/models/devices.ipynb #8be74670
+# %% ../../nbs/models/devices.ipynb #0ac80a87
 FLOAT32_ONLY = ("deberta",)
 
 
@@ -53,7 +53,8 @@ def choose_precision(
     if device.type == "cuda":
         gains = torch.cuda.get_device_capability(device)[0] >= 8
     else:
-        large = config.get("hidden_size", config.get("dim", 0)) >= 768 and train_layers not in (0, 1)
+        width = config.get("hidden_size") or config.get("dim") or config.get("n_embd") or 0
+        large = width >= 768 and train_layers not in (0, 1)
         gains = device.type == "cpu" and large and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
     return "bfloat16-training" if gains else "float32"
 

@@ -6,7 +6,7 @@
 __all__ = ['PADS', 'MOST_REMEMBERED', 'EncoderSpec', 'layers_of', 'batchable', 'stock_call', 'shifting', 'Reader', 'Encoder',
            'active_rows']
 
-# %% ../../nbs/models/encoder.ipynb #14e2e8c1
+# %% ../../nbs/models/encoder.ipynb #a12c8d4d
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -20,6 +20,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import fast
+from .backbones import add_adapters, at_last_token, is_decoder, pad_on_the_right
 from .devices import autocast, send
 from .fast import is_stock
 from .pretrained import load_network, load_tokenizer
@@ -28,7 +29,7 @@ from .tokens import Tokens, cached, tokenize
 from ..support.files import digest
 from ..support.messages import InputError, say
 
-# %% ../../nbs/models/encoder.ipynb #4f57c3d0
+# %% ../../nbs/models/encoder.ipynb #6d3fb96d
 @dataclass(frozen=True)
 class EncoderSpec:
     "`layer` keeps only that many layers. `train_layers` trains only that many, from the top."
@@ -40,12 +41,15 @@ class EncoderSpec:
     train_layers: int | None = None
     precision: str = "float32"
     fast: bool = True
+    lora: int | None = None  # the rank of the adapters that learn in place of the weights
+    last_token: bool | None = None  # whether h is the last token's state; by default it is in a decoder
 
-# %% ../../nbs/models/encoder.ipynb #18ee8dac
+# %% ../../nbs/models/encoder.ipynb #2ad9fa3f
 def layers_of(network: Any) -> nn.ModuleList:
     "The network's stack of layers."
+    depth = network.config.get_text_config().num_hidden_layers
     for module in network.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == network.config.num_hidden_layers:
+        if isinstance(module, nn.ModuleList) and len(module) == depth:
             return module
     kind = network.config.model_type
     raise InputError(f"A {kind} model has no plain list of layers, so layer and train_layers cannot be set.")
@@ -58,11 +62,13 @@ def _check_depth(name: str, value: int, least: int, most: int, model: str) -> No
 
 def _trim_and_freeze(network: Any, spec: EncoderSpec) -> int:
     "Drop the top layers and freeze the bottom ones, as `spec` asks. Returns how many are frozen."
-    config = network.config
+    config = network.config.get_text_config()
     if spec.layer is not None:
         _check_depth("layer", spec.layer, 1, config.num_hidden_layers, spec.model)
         del layers_of(network)[spec.layer :]
         config.num_hidden_layers = spec.layer
+        if getattr(config, "layer_types", None):  # a saved model must list one for each layer
+            config.layer_types = config.layer_types[: spec.layer]
     if spec.train_layers is None:
         return 0
     _check_depth("train_layers", spec.train_layers, 0, config.num_hidden_layers, spec.model)
@@ -71,17 +77,17 @@ def _trim_and_freeze(network: Any, spec: EncoderSpec) -> int:
     layers_of(network)[frozen:].requires_grad_(True)
     return frozen
 
-# %% ../../nbs/models/encoder.ipynb #bb89edd8
+# %% ../../nbs/models/encoder.ipynb #d3172d3c
 def _load_encoder(spec: EncoderSpec) -> Any:
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
+    from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
     network = load_network(spec.model, spec.revision)
-    config, kind = network.config, type(network.config)
-    one_way = kind in MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder
-    if getattr(config, "is_decoder", False) or (one_way and kind not in MODEL_FOR_MASKED_LM_MAPPING):
+    config = network.config
+    translates = config.is_encoder_decoder and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
+    if translates or config.model_type == "xlnet":
         raise InputError(
             f"{spec.model} is a {config.model_type} model, whose first token does not sum up a text. Give an "
-            "encoder such as BERT, RoBERTa or DeBERTa."
+            "encoder such as BERT, RoBERTa or DeBERTa, or a decoder such as GPT-2 or Llama."
         )
     return network
 
@@ -102,14 +108,14 @@ def _unembedded(network: Any, tokenizer: Any, model: str) -> set[int]:
         raise _no_embedding(model, tokenizer, min(ordinary))
     return beyond
 
-# %% ../../nbs/models/encoder.ipynb #a6f98e22
+# %% ../../nbs/models/encoder.ipynb #4e2c97b1
 PADS = {"albert", "bert", "camembert", "deberta", "deberta-v2", "distilbert", "electra"}
 PADS |= {"longformer", "modernbert", "mpnet", "roberta", "xlm-roberta"}
 
 
-def batchable(config: Any, lengths: np.ndarray) -> np.ndarray:
+def batchable(config: Any, lengths: np.ndarray, last_token: bool = False) -> np.ndarray:
     "A number for each text. Those with the same number can share a batch without changing one another."
-    if config.model_type in PADS:
+    if last_token or config.model_type in PADS:
         return np.zeros_like(lengths)
     return np.arange(len(lengths)) if config.is_encoder_decoder else lengths
 
@@ -144,7 +150,7 @@ def shifting(network: Any, shift: Tensor, at: nn.Module | None) -> Any:
         return network.get_input_embeddings().register_forward_hook(lambda module, args, x: moved(x))
     return at.register_forward_pre_hook(lambda module, args: (moved(args[0]), *args[1:]))
 
-# %% ../../nbs/models/encoder.ipynb #f9cc0a7e
+# %% ../../nbs/models/encoder.ipynb #28cf60d6
 _remembered: OrderedDict[str, Tokens] = OrderedDict()
 _warned: set[str] = set()
 MOST_REMEMBERED = 16  # lists of texts: enough for a run's subsets and held-out rows
@@ -159,8 +165,13 @@ class Reader(nn.Module):
         self.tokenizer = load_tokenizer(spec.model, spec.revision) if tokenizer is None else tokenizer
         self.network: Any = _load_encoder(spec) if network is None else network
         within_limit(spec.max_length, token_limit(self.network, self.tokenizer), spec.model)
+        self.last_token = is_decoder(self.network) if spec.last_token is None else spec.last_token
+        if self.last_token:
+            self.tokenizer = pad_on_the_right(self.network, self.tokenizer)
         self.frozen = _trim_and_freeze(self.network, spec)
-        self.may_be_fast = spec.fast and fast.supported(self.network.config)
+        if spec.lora:
+            add_adapters(self.network, spec.lora)
+        self.may_be_fast = spec.fast and not spec.lora and fast.supported(self.network.config)
         self.unembedded = _unembedded(self.network, self.tokenizer, spec.model)
         self.width: int = self.network.config.get_text_config().hidden_size
         self.segments: list[int] | None = self.tokenizer("a").get("token_type_ids")
@@ -232,7 +243,7 @@ class Reader(nn.Module):
                 x = fast.whole_layer(layer, x, packing)
         return x.float()
 
-# %% ../../nbs/models/encoder.ipynb #840a90d1
+# %% ../../nbs/models/encoder.ipynb #93645135
 class Encoder(Reader):
     "A Hugging Face network as a function from `Tokens` to one vector a text."
 
@@ -255,7 +266,8 @@ class Encoder(Reader):
     def zero_shift(self, tokens: Tokens) -> Tensor:
         "A shift that changes nothing, to take gradients at."
         if self.spec.train_layers is not None:
-            return torch.zeros(int(tokens.lengths.sum()), self.network.config.hidden_size, device=self.device)
+            width = self.network.config.get_text_config().hidden_size
+            return torch.zeros(int(tokens.lengths.sum()), width, device=self.device)
         table, ids = self.network.get_input_embeddings().weight, tokens.flat()
         return table.new_zeros(len(ids.unique()) if ids.is_cpu else len(table), table.shape[1])
 
@@ -275,7 +287,7 @@ class Encoder(Reader):
         return fast.last_layer(layers[-1], x, packing) if layers else x.index_select(0, packing.first)
 
     def _ordinary(self, tokens: Tokens, shift: Tensor | None) -> Tensor:
-        batch, parts = batchable(self.network.config, tokens.lengths), []
+        batch, parts = batchable(self.network.config, tokens.lengths, self.last_token), []
         if (batch == batch[0]).all():
             return self._padded(tokens, shift)
         for number in np.unique(batch):
@@ -294,10 +306,12 @@ class Encoder(Reader):
         if shift is not None:
             shifted = shifting(self.network, packing.pad(shift) * real[..., None], at)
         with shifted:
-            return self.read(stock_call(self.network, ids, real.long(), self.segments))
+            return self.read(stock_call(self.network, ids, real.long(), self.segments), ids, real.long())
 
-    def read(self, output: Any) -> Tensor:
-        "A text's vector, from the network's output."
+    def read(self, output: Any, ids: Tensor, mask: Tensor) -> Tensor:
+        "A text's vector, from the network's output for `ids`."
+        if self.last_token:
+            return at_last_token(output.last_hidden_state, ids, mask, self.tokenizer.pad_token_id)
         return output.last_hidden_state[:, 0]
 
     def train(self, mode: bool = True) -> Self:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CONFIG', 'ADAPTER_CONFIG', 'SETFIT_HEAD', 'OWN_CODE', 'WEIGHTS', 'ADAPTER_WEIGHTS', 'WEIGHT_SUFFIXES',
            'ACCOUNTED_FOR', 'folder_of', 'first_file', 'settings_in', 'refuse_other_tools', 'refuse_unread_files',
-           'refuse_custom_code', 'base_of', 'Adapter', 'merged']
+           'refuse_custom_code', 'base_of', 'import_peft', 'Adapter', 'merged']
 
 # %% ../../nbs/models/model_files.ipynb #14f23d1c
 import json
@@ -211,18 +211,20 @@ def base_of(model: str, revision: str | None) -> tuple[str, str | None] | None:
         raise InputError(f"{model} is an adapter, and does not name a base that is a whole model. {advice}")
     return base, None if Path(base).is_dir() else home.name
 
-# %% ../../nbs/models/model_files.ipynb #6c5bbfa2
+# %% ../../nbs/models/model_files.ipynb #1a70e79d
+def import_peft(needed_by: str) -> Any:
+    if find_spec("peft") is None:
+        raise InputError(f"{needed_by} needs peft. Install the peft extra, in a clone: pip install '.[peft]'")
+    import peft
+
+    return peft
+
+
 class Adapter:
     "An adapter that `peft` saved: its `config` and its `weights`."
 
     def __init__(self, model: str, revision: str | None) -> None:
-        if find_spec("peft") is None:
-            raise InputError(
-                f"{model} holds an adapter, which needs peft. Install the peft extra, in a clone: "
-                "pip install '.[peft]'"
-            )
-        import peft
-
+        peft = import_peft(f"{model} holds an adapter, which")
         self.model, self.folder = model, folder_of(model, revision)
         settings = settings_in(self.folder / ADAPTER_CONFIG)
         if "peft_type" not in settings or first_file(model, revision, *ADAPTER_WEIGHTS) is None:

@@ -77,7 +77,7 @@ class Readout(nn.Module):
     def score(self, margin: Tensor) -> Tensor:
         return margin / self.slope + 0.5 if self.kind == "regression" else margin.sigmoid()
 
-# %% ../../nbs/models/scorer.ipynb #93f6f8ba
+# %% ../../nbs/models/scorer.ipynb #29ca0002
 class WholeModel(Encoder):
     "A classifier that is not taken apart: its vector for a text is its outputs."
 
@@ -90,7 +90,7 @@ class WholeModel(Encoder):
             raise InputError("An adversarial method needs train_layers of at least 1 with this architecture.")
         return super()._padded(tokens, shift)
 
-    def read(self, output: Any) -> Tensor:
+    def read(self, output: Any, ids: Tensor, mask: Tensor) -> Tensor:
         return output.logits
 
 
@@ -103,7 +103,7 @@ def _taken_apart(network: Any) -> tuple[Any, nn.Module]:
         return network.bert, nn.Sequential(network.bert.pooler.dense, nn.Tanh(), network.dropout, head)
     return network.base_model, nn.Sequential(head.dropout, head.dense, nn.Tanh(), head.dropout, head.out_proj)
 
-# %% ../../nbs/models/scorer.ipynb #75d96e48
+# %% ../../nbs/models/scorer.ipynb #350a3555
 class Scorer(Classifier):
     "A trained classifier. `outputs` gives its own logits from `h`; `write` saves its weights in a folder."
 
@@ -128,12 +128,7 @@ class Scorer(Classifier):
         return None if self.last_layer is None else self.last_layer.bias
 
     def tokenize(self, texts: Iterable[str], cache: bool = False) -> Tokens:
-        texts = list(texts)
-        tokens = self.encoder.tokenize(texts, cache)
-        if tokens.lengths.all():
-            return tokens
-        filler = " " if self.encoder.tokenizer(" ")["input_ids"] else "."
-        return self.encoder.tokenize([text if n else filler for text, n in zip(texts, tokens.lengths)], cache)
+        return self.encoder.tokenize(texts, cache)
 
     def margin(self, tokens: Tokens, report: Progress = silent) -> Tensor:
         "Each row's m, less the threshold's. A post is flagged from 0 up."
@@ -179,8 +174,8 @@ class Scorer(Classifier):
         for tensor in [*self.parameters(), *self.buffers()]:
             tensor.data = tensor.data.clone()
 
-# %% ../../nbs/models/scorer.ipynb #82bc0507
-HEAD_FORMAT = 1
+# %% ../../nbs/models/scorer.ipynb #f8bfcf98
+HEAD_FORMAT = 2
 ACTIVATIONS = {kind.__name__: kind for kind in (nn.Tanh, nn.ReLU, nn.GELU)}
 
 
@@ -197,12 +192,15 @@ def with_own_head(encoder: Encoder, layers: nn.Sequential, positive: Any = None)
             [layer.in_features, layer.out_features] if isinstance(layer, nn.Linear) else type(layer).__name__
             for layer in layers
         ]
-        write_json(folder / "head.json", {"format": HEAD_FORMAT, "layers": plan})
+        write_json(
+            folder / "head.json", {"format": HEAD_FORMAT, "layers": plan, "last_token": encoder.last_token}
+        )
 
     return Scorer(encoder, layers, Readout(config, positive), write)
 
 
-def _read_head(folder: Path) -> nn.Sequential:
+def _read_head(folder: Path) -> tuple[nn.Sequential, bool]:
+    "The head, and whether it reads the last token."
     with loading(folder):
         record = json.loads((folder / "head.json").read_text(encoding="utf-8"))
         if record["format"] > HEAD_FORMAT:
@@ -214,9 +212,9 @@ def _read_head(folder: Path) -> nn.Sequential:
             )
         )
         layers.load_state_dict(load_file(folder / "head.safetensors"))
-    return layers
+    return layers, record.get("last_token", False)
 
-# %% ../../nbs/models/scorer.ipynb #de9fae29
+# %% ../../nbs/models/scorer.ipynb #4dfd82f8
 def load_scorer(
     model: str | Path,
     positive: Any = None,
@@ -247,11 +245,10 @@ def load_scorer(
     length = within_limit(max_length, token_limit(network, tokenizer), model)
     quick = fast.supported(network.config) or (network.config.model_type == "distilbert" and not trains)
     quick = quick and is_stock(network.base_model)
-    spec = EncoderSpec(model, revision, length, train_layers=train_layers, precision=precision, fast=quick)
-    if own_head:
-        return (
-            with_own_head(Encoder(spec, network, tokenizer), _read_head(folder), positive).to(target).eval()
-        )
+    head, last_token = _read_head(folder) if own_head else (None, False)
+    spec = EncoderSpec(model, revision, length, None, train_layers, precision, quick, last_token=last_token)
+    if head is not None:
+        return with_own_head(Encoder(spec, network, tokenizer), head, positive).to(target).eval()
     return _stock_scorer(spec, network, tokenizer, positive).to(target).eval()
 
 # %% ../../nbs/models/scorer.ipynb #69526e9c

@@ -64,15 +64,16 @@ class Tokens:
     def join(parts: Sequence["Tokens"]) -> "Tokens":
         return Tokens(*map(np.concatenate, zip(*((p.rows, p.lengths, p.truncated, p.ids) for p in parts))))
 
-# %% ../../nbs/models/tokens.ipynb #0d7c2ebf
+# %% ../../nbs/models/tokens.ipynb #fdd3c4e4
 def tokenize(tokenizer: Any, texts: Sequence[str], max_length: int, device: torch.device) -> Tokens:
     "Token ids for `texts`, cut to `max_length`."
     flat, lengths, truncated = [np.empty(0, np.int64)], list[int](), list[bool]()
     extras = {"return_attention_mask": False, "return_token_type_ids": False}
+    blank = tokenizer(" ")["input_ids"] or tokenizer(".")["input_ids"]
     for start in range(0, len(texts), CHUNK):
         chunk = list(texts[start : start + CHUNK])
         encoded = tokenizer(chunk, truncation=True, max_length=max_length, **extras)
-        ids = encoded["input_ids"]
+        ids = [row or blank for row in encoded["input_ids"]]
         if encoded.encodings:
             truncated += [bool(row.overflowing) for row in encoded.encodings]
         else:  # a tokenizer written in Python does not say what it cut

@@ -136,7 +136,7 @@ def _bert(emit: Nodes, scorer: Scorer, ids: Any, mask: Any) -> Any:
             x = emit(type(part).__name__.capitalize(), x)
     return x
 
-# %% ../../nbs/shipping/onnx_graph.ipynb #6f1425b4
+# %% ../../nbs/shipping/onnx_graph.ipynb #127cc006
 class _Logits(nn.Module):
     def __init__(self, scorer: Scorer) -> None:
         super().__init__()
@@ -144,7 +144,7 @@ class _Logits(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         output = stock_call(self.encoder.network, input_ids, attention_mask, self.encoder.segments)
-        return self.outputs(self.encoder.read(output))
+        return self.outputs(self.encoder.read(output, input_ids, attention_mask))
 
 # %% ../../nbs/shipping/onnx_graph.ipynb #7e04bf68
 def _traced(scorer: Scorer) -> Any:

@@ -6,7 +6,7 @@
 __all__ = ['STEPS', 'STEP_WIDTH', 'EPSILON', 'HEAD_SETTINGS', 'RUN_ORIGIN', 'RUN_FIGURES', 'RUN_LIMITS', 'plain_layers',
            'passages', 'as_stock', 'find_run', 'save_run', 'describe_run']
 
-# %% ../../nbs/shipping/run_model.ipynb #0f579b84
+# %% ../../nbs/shipping/run_model.ipynb #4b190c3f
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -19,8 +19,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..experiments.config import load_methods
+from ..experiments.config import load_methods, new_classifier
 from ..experiments.stages import final_weights
+from ..models.backbones import merge_adapters, set_margin
 from ..models.classifier import Classifier, SplitHead
 from ..models.encoder import Encoder, EncoderSpec
 from ..models.pretrained import load_network, quietly, revision_of
@@ -109,7 +110,7 @@ def _linears_in_use(stock: Any, inputs: Any) -> list[Any]:
         stock(**inputs)
     return used
 
-# %% ../../nbs/shipping/run_model.ipynb #eee10f79
+# %% ../../nbs/shipping/run_model.ipynb #d1eeb98b
 @torch.no_grad()
 def as_stock(model: Classifier) -> Any:
     "A Transformers classifier with the scores of `model`, or None if there is none. `model` is on the CPU."
@@ -119,17 +120,23 @@ def as_stock(model: Classifier) -> Any:
         return None
     probes, cut = ["what a lovely plan", "you soggy turnip", "?"], encoder.spec.max_length
     inputs = [encoder.tokenizer(p, truncation=True, max_length=cut, return_tensors="pt") for p in probes]
+    weight, bias = (p[1] - p[0] for p in layers.parameters())
+    wanted = torch.from_numpy(model.score(encoder.tokenize(probes, cache=False)))
+
+    def agrees() -> bool:
+        scores = torch.cat([stock(**one).logits for one in inputs]).softmax(-1)[:, 1]
+        return torch.allclose(scores, wanted, atol=5e-5, rtol=0)
+
+    if encoder.last_token:
+        return stock if set_margin(stock, weight, bias) and agrees() else None
     hidden, last = _linears_in_use(stock, inputs[0])[-2:]
     if hidden.in_features != encoder.width or hidden.bias is None or last.bias is None:
         return None
-    weight, bias = (p[1] - p[0] for p in layers.parameters())
-    wanted = torch.from_numpy(model.score(encoder.tokenize(probes, cache=False)))
     for gain, shift, out in passages(hidden.out_features):
         hidden.weight[: len(gain)], hidden.bias[: len(gain)] = gain[:, None] * weight, gain * bias + shift
         last.weight.zero_()[1, : len(gain)] = out
         last.bias.zero_()
-        scores = torch.cat([stock(**one).logits for one in inputs]).softmax(-1)[:, 1]
-        if torch.allclose(scores, wanted, atol=5e-5, rtol=0):
+        if agrees():
             return stock
     return None
 
@@ -158,7 +165,7 @@ def find_run(run: Run | str | Path) -> Run | None:
         )
     raise unknown("run", str(run), [found.folder.name for found in runs[-10:]])
 
-# %% ../../nbs/shipping/run_model.ipynb #3f7696af
+# %% ../../nbs/shipping/run_model.ipynb #acabb1ba
 def _final_model(run: Run, device: str, plugins: Sequence[str], retraining: Mapping[str, Any]) -> Classifier:
     settings, revision, name = run.config["settings"], run.config["revision"], run.config["parts"][0]
     if revision == "none":
@@ -181,15 +188,23 @@ def _final_model(run: Run, device: str, plugins: Sequence[str], retraining: Mapp
     strategy = kind(**{setting: settings[setting] for setting in kind.settings() if setting in settings})
     assert isinstance(strategy, Strategy)
     spec = EncoderSpec(
-        settings["model"], revision, settings["max_length"], settings["layer"], fast=settings["fast"]
+        settings["model"],
+        revision,
+        settings["max_length"],
+        settings["layer"],
+        fast=settings["fast"],
+        lora=settings.get("lora"),
+        last_token=run.records()[-1].get("last_token", False),
     )
     encoder = Encoder(spec, load_network(settings["model"], revision))
-    model = Classifier(encoder, strategy.head(encoder.width, settings["dropout"]))
+    model = new_classifier(encoder, strategy, settings["dropout"])
     missing, extra = model.load_state_dict(state, strict=False)
     if odd := [*extra, *(key for key in missing if not key.startswith("encoder."))]:
         raise InputError(
             f"The run's weights do not fit the {name} head ({odd[0]}), so it cannot be exported."
         )
+    if spec.lora:
+        merge_adapters(encoder.network)
     return model.eval()
 
 # %% ../../nbs/shipping/run_model.ipynb #68dff100
