@@ -88,6 +88,7 @@ website:
               - support/writer.ipynb
               - support/text.ipynb
               - support/formatting.ipynb
+              - support/latex.ipynb
               - support/templates.ipynb
               - support/result.ipynb
           - section: Data

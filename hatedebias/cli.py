@@ -54,13 +54,22 @@ def _after_audit(result: Any, flags: Flags) -> Iterator[str]:
     if flags["json"] and not result.passed:
         yield str(result.figures.gate)
 
-# %% ../nbs/cli.ipynb #c6902c02
-def _in_the_store(flags: Flags) -> Path:
-    from hatedebias.store.runs import store_folder
+# %% ../nbs/cli.ipynb #74483cee
+def _report_folder(flags: Flags) -> Path | None:
+    from hatedebias.reports.runs import store_folders
 
-    return Path(flags.get("store") or store_folder()) / "report"
+    stores = store_folders(flags.get("store"))
+    if len(stores) == 1 and os.access(stores[0], os.W_OK):
+        return stores[0] / "report"
+    in_a_store = any(Path("report").resolve().is_relative_to(store.resolve()) for store in stores)
+    return Path("report") if os.access(".", os.W_OK) and not in_a_store else None
 
-# %% ../nbs/cli.ipynb #2f733416
+
+def _after_report(result: Any, flags: Flags) -> Iterator[str]:
+    if flags["out"] is None:
+        yield "No file was written. Name a folder for the tables and figures with --out."
+
+# %% ../nbs/cli.ipynb #1634c506
 class Command(NamedTuple):
     "What a command needs beside its dataclass of `options`."
 
@@ -71,7 +80,7 @@ class Command(NamedTuple):
     figures: Callable[[Any], object] | None = lambda result: (
         result.metrics
     )  # for --json; None if it has no such flag
-    default_out: Callable[[Flags], Path] | None = None
+    default_out: Callable[[Flags], Path | None] | None = None
     after: Callable[[Any, Flags], Iterable[str]] = lambda result, flags: []  # lines for standard error
     full: str = ""  # where `function` returns only a part of the result: the one that returns it all
 
@@ -93,7 +102,7 @@ COMMANDS = {
     "run": Command("run", RunOptions, show=_trained),
     "sweep": Command("sweep", SweepOptions, figures=None),
     "search": Command("search", SearchOptions),
-    "report": Command("report", ReportOptions, figures=None, default_out=_in_the_store),
+    "report": Command("report", ReportOptions, figures=None, default_out=_report_folder, after=_after_report),
     "idxcb": Command("run_idxcb", IdxcbOptions, show=_trained),
     "check-data": Command("check_data", CheckDataOptions, figures=lambda faults: faults.to_dict("records")),
 }

@@ -67,7 +67,7 @@ def test_any_value_reads_as_it_was_given(value):
 
 def test_a_table_may_be_empty_long_or_have_two_columns_of_one_name():
     long = pd.DataFrame([["a", "007", "1e3"]] * 120, columns=["Name", "x", "x"])
-    assert show_table(long).latex().count(r"\begin{table}") == 3
+    assert show_table(long).latex().count(r"\begin{table*}") == 3
     assert show_table(long).text().splitlines()[1].split() == ["a", "007", "1e3"]
     empty = show_table(long[:0])
     assert all("Name" in text for text in (empty.text(), empty.markdown(), empty.latex(), empty.html()))

@@ -263,7 +263,7 @@ class IdxcbOptions(SessionOptions, WorkerOptions):
     """A method's own settings: stop_loss, constraint_share, episodes and so on. Any setting with several values
     makes further variants."""
 
-# %% ../../nbs/experiments/options.ipynb #13b4be84
+# %% ../../nbs/experiments/options.ipynb #a343a184
 @dataclass(frozen=True)
 class ReportOptions(Options):
     """Compare stored runs: the paper's tables, sounder tests and figures.
@@ -271,12 +271,12 @@ class ReportOptions(Options):
     Every method is tested against a reference, at its own threshold and at the same overall FPR. Nothing is trained.
     """
 
-    store: str | Path | None = None
-    "The folder of stored runs. By default HATEDEBIAS_RUNS, or runs/."
+    store: str | Path | Sequence[str | Path] | None = None
+    "The folder of stored runs, or several, with commas between them. By default HATEDEBIAS_RUNS, or runs/."
     _: KW_ONLY
     out: str | Path | None = None
-    """A folder for the Markdown, CSV, LaTeX and figures. By default the command writes to report/ in the store,
-    and the function writes nothing."""
+    """A folder for the Markdown, CSV, LaTeX and figures. By default the command writes to report/ in the store or,
+    if there are several or it is read-only, in the working folder. The function writes nothing."""
     reference: str | None = None
     """The method that the others are tested against. By default clf+cl, else finetune, else the one with the
     most runs."""

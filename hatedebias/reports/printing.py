@@ -6,13 +6,13 @@
 __all__ = ['HIGHER_IS_BETTER', 'LOWER_IS_BETTER', 'TEMPLATE', 'Plot', 'plot', 'Table', 'show', 'rounded', 'whole', 'best',
            'published', 'paper_name', 'printed', 'printed_by_order', 'Chapter', 'PaperReport']
 
-# %% ../../nbs/reports/printing.ipynb #f2cdf6d2
+# %% ../../nbs/reports/printing.ipynb #81484528
 import io
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -47,19 +47,20 @@ def plot(width: float = 6.5, height: float = 3.2, **grid: Any) -> Iterator[tuple
         figure = Plot(figsize=(width, height), layout="constrained")
         yield figure, figure.subplots(**grid)
 
-# %% ../../nbs/reports/printing.ipynb #5ef4c4e8
+# %% ../../nbs/reports/printing.ipynb #3ba26272
 @dataclass(frozen=True)
 class Table:
-    "The first `keys` columns name the rows."
+    "The first `keys` columns name the rows. `label` is LaTeX's."
 
     cells: pd.DataFrame
     caption: str = ""
     keys: int = 1
+    label: str = ""
 
 
 def show(*tables: Table) -> Document:
     "A document of nothing but `tables`."
-    template = "{% for each in tables %}{{ table(each.cells, each.caption, each.keys) }}{% endfor %}"
+    template = "{% for t in tables %}{{ table(t.cells, t.caption, t.keys, label=t.label) }}{% endfor %}"
     return Document(template, tables=tables)
 
 
@@ -188,7 +189,7 @@ def printed(table: pd.DataFrame, caption: str = "", for_paper: bool = False) -> 
     keys = max(i + 1 for i, name in enumerate(columns) if name in ("method", "order", "group"))
     return Table(pd.DataFrame(lines, columns=list(map(_heading, columns)), dtype=object), caption, keys)
 
-# %% ../../nbs/reports/printing.ipynb #f897352c
+# %% ../../nbs/reports/printing.ipynb #dba7a27f
 def printed_by_order(table: pd.DataFrame, caption: str, for_paper: bool = False) -> list[Table]:
     "Table A5, with orders down and methods across."
 
@@ -200,6 +201,8 @@ def printed_by_order(table: pd.DataFrame, caption: str, for_paper: bool = False)
     cells = table.assign(cell=[cell(row) for row in table.to_dict("records")])
     wide = cells.pivot(index="order", columns="method", values="cell").fillna("not run")
     wide = wide.rename(columns=paper_name if for_paper else str).rename_axis(index="Order")
+    if for_paper:
+        return [rounded(wide, caption)]
     return [
         rounded(wide.iloc[:, i : i + 3], "Continued." if i else caption) for i in range(0, wide.shape[1], 3)
     ]
@@ -244,7 +247,12 @@ The claim that {{ chapter.claim }}:
 {% endfor %}
 """
 
-# %% ../../nbs/reports/printing.ipynb #c2f223f8
+# %% ../../nbs/reports/printing.ipynb #fe93a3c2
+def _labelled(name: str, tables: Sequence[Table]) -> list[Table]:
+    labels = [f"tab:{name}", *(f"tab:{name}-{number}" for number in range(2, len(tables) + 1))]
+    return [replace(table, label=label) for table, label in zip(tables, labels)]
+
+
 class PaperReport(Result):
     "A paper's tables and figures, for the runs at hand."
 
@@ -275,7 +283,8 @@ class PaperReport(Result):
         "Each table as CSV and LaTeX, and each figure."
         csv = {f"{self.table_file.format(name)}.csv": table for name, table in self._saved_tables().items()}
         latex = {
-            f"{self.table_file.format(name)}.tex": show(*parts) for name, parts in self._for_a_paper().items()
+            f"{self.table_file.format(name)}.tex": show(*_labelled(name, parts))
+            for name, parts in self._for_a_paper().items()
         }
         pictures = {
             file.format(name): figure for name, figure in self.figures.items() for file in self.figure_files

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CAPTIONS', 'FIGURES', 'MAIN_TABLES', 'Report', 'report']
 
-# %% ../../nbs/reports/report.ipynb #e800678f
+# %% ../../nbs/reports/report.ipynb #f28374a0
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -27,8 +27,16 @@ from hatedebias.reports.printing import (
     printed_by_order,
     published,
 )
-from .runs import Measured, choose_runs, measure, run_table, sort_runs, spelling
-from ..store.runs import Run, store_folder
+from hatedebias.reports.runs import (
+    Measured,
+    choose_runs,
+    measure,
+    run_table,
+    sort_runs,
+    spelling,
+    store_folders,
+)
+from ..store.runs import Run
 from ..support.formatting import percent
 from ..support.messages import say, unknown
 from ..support.options import takes
@@ -285,7 +293,7 @@ def _build(runs: Sequence[Run], notes: list[str], reference: str | None, fpr: fl
         notes + _notes(setups, references, reference),
     )
 
-# %% ../../nbs/reports/report.ipynb #04f872c0
+# %% ../../nbs/reports/report.ipynb #73aeb009
 @takes(ReportOptions)
 def report(options: ReportOptions) -> Report:
     """
@@ -297,14 +305,13 @@ def report(options: ReportOptions) -> Report:
         result = hatedebias.report(reference="finetune", out="report")
         result.tables["matched"][["method", "diff_aab", "verdict"]]
     """
-    folder = Path(options.store).expanduser() if options.store else store_folder()
     filters = {
         "data": options.data,
         "preset": [options.preset] if options.preset else [],
         "model": options.model,
         "method": options.methods,
     }
-    runs, notes = choose_runs(folder, filters)
+    runs, notes = choose_runs(store_folders(options.store), filters)
     files = ["report.md", "runs.csv"]
     with nullcontext() if options.out is None else publish(options.out, "report", files) as draft:
         result = _build(runs, notes, options.reference, options.fpr)

@@ -4,12 +4,14 @@
 
 # %% auto #0
 __all__ = ['FEWEST_DRAWS', 'MOST_WEIGHTS', 'WEIGHTS', 'MATCHED', 'Variant', 'Setup', 'is_joint', 'trained_on', 'order_of',
-           'sort_runs', 'spelling', 'choose_runs', 'read', 'panel_of', 'Measured', 'measure', 'run_table', 'summarise']
+           'sort_runs', 'store_folders', 'spelling', 'choose_runs', 'read', 'panel_of', 'Measured', 'measure',
+           'run_table', 'summarise']
 
-# %% ../../nbs/reports/runs.ipynb #4243b1db
+# %% ../../nbs/reports/runs.ipynb #5382b6b4
 import math
+import os
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,9 +22,10 @@ import pandas as pd
 from ..data.benchmark import format_order
 from ..evaluation.gaps import bias_change
 from ..evaluation.resampling import Panel, figures, mark_collapsed
-from ..store.runs import Run, comparable, data_label, stored_runs
+from ..store.runs import Run, comparable, data_label, store_folder, stored_runs
 from ..support.files import digest
 from ..support.messages import InputError, unknown
+from ..support.options import as_list
 
 # %% ../../nbs/reports/runs.ipynb #f45599c1
 @dataclass(frozen=True)
@@ -149,23 +152,58 @@ def sort_runs(runs: Iterable[Run]) -> list[Setup]:
     parts = _split(ordered, lambda run: usual.get(problem(run), problem(run)) if _is_guest(run) else key(run))
     return [_setup(part) for part in parts]
 
-# %% ../../nbs/reports/runs.ipynb #8ee2a037
+# %% ../../nbs/reports/runs.ipynb #96a87437
+def _store_names(text: str) -> Iterator[str]:
+    pieces = text.split(",")
+    while pieces:
+        names = [",".join(pieces[:count]) for count in range(len(pieces), 0, -1)]
+        found = (name for name in names if os.path.isdir(os.path.expanduser(name.strip())))
+        name = next(found, pieces[0])
+        pieces = pieces[name.count(",") + 1 :]
+        if name.strip():
+            yield name.strip()
+
+
+def store_folders(store: str | Path | Sequence[str | Path] | None) -> list[Path]:
+    "The folder of each store that is named, once. By default the usual one."
+    if store in (None, ""):
+        return [store_folder()]
+    names = _store_names(store) if isinstance(store, str) else as_list(store)
+    folders = [Path(os.path.expanduser(str(name))) for name in names]
+    if not folders:
+        raise InputError("store is empty. Name at least one folder.")
+    for folder in folders:
+        if not os.path.isdir(folder):
+            raise InputError(f"The store {folder} does not exist, or is not a folder.")
+    return list({folder.resolve(): folder for folder in folders}.values())
+
+# %% ../../nbs/reports/runs.ipynb #629edd22
+_REMEDY = "Make some with `hatedebias sweep`, or name another folder with store or HATEDEBIAS_RUNS."
+
+
 def spelling(name: object) -> list[str]:
     "`CL + clf` names the same method as `clf+cl`."
     return sorted(str(name).lower().replace(" ", "").split("+"))
 
 
-def choose_runs(store: Path, filters: Mapping[str, Sequence[str]]) -> tuple[list[Run], list[str]]:
+def _distinct_runs(stores: Sequence[Path]) -> list[Run]:
+    runs: list[Run] = []
+    for store in stores:
+        own = stored_runs(store)
+        if not own:
+            raise InputError(f"The store {store} holds no runs. {_REMEDY}")
+        runs += own
+    return list({run.folder.name: run for run in sorted(runs, key=lambda run: run.finished)}.values())
+
+
+def choose_runs(stores: Sequence[Path], filters: Mapping[str, Sequence[str]]) -> tuple[list[Run], list[str]]:
     "The runs that pass every filter, and a note on any that were left out unasked."
-    everything = stored_runs(store)
+    everything = _distinct_runs(stores)
     runs = [run for run in everything if len(run.attributes) > 1]
     if not runs:
-        found = (
-            "only runs on a single attribute, which have no orders to compare" if everything else "no runs"
-        )
         raise InputError(
-            f"The store {store} holds {found}. Make some with `hatedebias sweep`, "
-            "or name another folder with store or HATEDEBIAS_RUNS."
+            f"There are only runs on a single attribute in {' and '.join(map(str, stores))}, "
+            f"which have no orders to compare. {_REMEDY}"
         )
     single = len(everything) - len(runs)
     for name, wanted in filters.items():

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Form', 'Markup', 'fenced', 'Parts', 'Document', 'show_table']
 
-# %% ../../nbs/support/templates.ipynb #fc97e3ff
+# %% ../../nbs/support/templates.ipynb #830c1333
 import base64
 import hashlib
 import io
@@ -23,16 +23,15 @@ from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
 
 from hatedebias.support.formatting import (
-    as_latex,
     as_markdown,
     html_macros,
     html_table,
-    latex_table,
     markdown_table,
     percent,
     plain,
     text_table,
 )
+from .latex import as_latex, latex_table, with_preamble
 
 # %% ../../nbs/support/templates.ipynb #4b447f50
 Form = Literal["text", "markdown", "latex", "notebook", "page"]
@@ -46,7 +45,7 @@ def fenced(text: str, language: str) -> Markup:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return Markup(f"\n\n{fence}{language}\n{text}\n{fence}\n\n")
 
-# %% ../../nbs/support/templates.ipynb #10a7db0f
+# %% ../../nbs/support/templates.ipynb #b8dac085
 @dataclass(frozen=True)
 class Parts:
     "The functions that a template calls, for one format."
@@ -64,10 +63,14 @@ class Parts:
     def raw(self, text: str) -> Markup:
         return Markup(f"\n\n{text}\n\n") if self.form == "markdown" else fenced(text, "raw")
 
-    def table(self, cells: pd.DataFrame, caption: str = "", keys: int = 1, most: int | None = None) -> Markup:
+    def table(
+        self, cells: pd.DataFrame, caption: str = "", keys: int = 1, most: int | None = None, label: str = ""
+    ) -> Markup:
         if self.form == "text":
             return self.raw(text_table(cells, caption, keys, most))
-        write = html_table if self.html else latex_table if self.form == "latex" else markdown_table
+        if self.form == "latex":
+            return self.raw(latex_table(cells, caption, keys, label))
+        write = html_table if self.html else markdown_table
         return self.raw(write(cells, caption, keys))
 
     def facts(self, values: Mapping[str, str]) -> Markup:
@@ -193,7 +196,7 @@ def _asset(name: str) -> str:
 def _style() -> str:
     return " ".join(re.sub(r"/\*.*?\*/", "", _asset("page.css"), flags=re.S).split())
 
-# %% ../../nbs/support/templates.ipynb #08e96892
+# %% ../../nbs/support/templates.ipynb #ef248032
 class Document:
     "What a result says, in any of four formats. Every string in it is plain text, which each format escapes."
 
@@ -218,8 +221,8 @@ class Document:
         return re.sub(r"\n{3,}", "\n\n", self._fill("markdown")).strip() + "\n"
 
     def latex(self) -> str:
-        "For `\\input`. It needs the packages booktabs and graphicx."
-        return "% Needs \\usepackage{booktabs,graphicx}\n" + _latex(self._tree("latex"))
+        "For `\\input`. Its first line states the preamble that it needs."
+        return with_preamble(_latex(self._tree("latex")))
 
     def html(self) -> str:
         "A whole page, which loads nothing."
