@@ -6,10 +6,11 @@
 __all__ = ['has_paper', 'table_5', 'table_a1', 'table_6', 'table_7', 'table_a2', 'table_a5', 'table_a3', 'table_a4', 'table_a6',
            'pareto_front', 'tradeoff', 'forgetting', 'order_effect']
 
-# %% ../../nbs/reports/continual.ipynb #526c44c8
+# %% ../../nbs/reports/continual.ipynb #ea524f07
 import textwrap
 from collections.abc import Sequence
 from dataclasses import fields
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -192,9 +193,21 @@ def _cells(measured: Measured) -> pd.DataFrame:
 def _title(figure: Plot, measured: Measured) -> None:
     figure.suptitle(textwrap.fill(plain(measured.setup.title), 110), fontsize=9)
 
-# %% ../../nbs/reports/continual.ipynb #70f033f7
+# %% ../../nbs/reports/continual.ipynb #c9b34ca9
+def _error_bars(axes: Any, measured: Measured, cells: pd.DataFrame, colours: Sequence[Any]) -> str:
+    "Draw them, and say what they are."
+    ends = 100 * measured.intervals.loc[cells["method"]].clip(0, 1)
+    look = {"colors": colours, "linewidth": 1, "alpha": 0.6, "zorder": 0.95}
+    axes.hlines(100 * cells["f1_macro"], ends["low_aab"], ends["high_aab"], **look)
+    axes.vlines(100 * cells["aab"], ends["low_f1_macro"], ends["high_f1_macro"], **look)
+    several = cells["seeds"] > 1
+    sources = "test rows and seeds" if several.any() else "test rows only (one seed)"
+    sources += " (rows only, for a method with one seed)" if several.any() and not several.all() else ""
+    return f"Bars: 95% intervals of each mean, over {sources}. To compare two methods, use the paired test."
+
+
 def tradeoff(measured: Measured) -> Plot | None:
-    "Mean macro-F1 against mean AAB. The legend gives each method's overall FPR."
+    "Mean macro-F1 against mean AAB, for a setup that was compared. The legend gives each method's overall FPR."
     cells = _cells(measured)
     if cells.empty:
         return None
@@ -203,8 +216,9 @@ def tradeoff(measured: Measured) -> Plot | None:
         colours = dict(zip(strategy.unique(), sns.color_palette("colorblind", strategy.nunique())))
         sound = (cells["collapsed"] == 0) | cells["collapsed"].all()
         front = pareto_front(y.where(sound), x.where(sound)) & sound
-        look = {"s": 190, "alpha": 0.75, "edgecolor": np.where(front, "black", "white"), "linewidth": 1.5}
+        look = {"s": 130, "alpha": 0.85, "edgecolor": np.where(front, "black", "white"), "linewidth": 1.5}
         sns.scatterplot(x=x, y=y, hue=strategy, palette=colours, legend=False, ax=axes, **look)
+        figure.supxlabel(_error_bars(axes, measured, cells, strategy.map(colours).tolist()), fontsize=8)
         axes.margins(0.08)
         axes.set(xlim=axes.get_xlim(), ylim=axes.get_ylim())
         edge = (
@@ -213,7 +227,7 @@ def tradeoff(measured: Measured) -> Plot | None:
         )
         handles = axes.step(*edge, where="post", color="0.35", ls="--", label="Pareto front", zorder=0.9)
         for i, cell in cells.iterrows():
-            axes.text(x[i], y[i], str(i + 1), ha="center", va="center", fontsize=8)
+            axes.text(x[i], y[i], str(i + 1), ha="center", va="center", fontsize=7)
             label = f"{i + 1}  {cell['name']}, FPR {cell['fpr']:.1%}"
             handles.append(Line2D([], [], marker="o", ls="", color=colours[strategy[i]], label=label))
         axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)

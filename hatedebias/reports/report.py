@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CAPTIONS', 'FIGURES', 'MAIN_TABLES', 'Report', 'report']
 
-# %% ../../nbs/reports/report.ipynb #f28374a0
+# %% ../../nbs/reports/report.ipynb #fe3db8b9
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -14,15 +14,22 @@ from typing import Any
 
 import pandas as pd
 
+from ..evaluation.resampling import FAILS, HOLDS
 from ..evaluation.slices import records
 from ..experiments.options import ReportOptions
 from . import continual
 from .comparison import compare
 from hatedebias.reports.printing import (
+    COLLAPSED,
+    INCOMPLETE,
+    LARGER,
+    SMALLER,
     Chapter,
     PaperReport,
     Plot,
     Table,
+    compact,
+    paper_name,
     printed,
     printed_by_order,
     published,
@@ -42,7 +49,7 @@ from ..support.messages import say, unknown
 from ..support.options import takes
 from ..support.writer import publish
 
-# %% ../../nbs/reports/report.ipynb #7c6845b5
+# %% ../../nbs/reports/report.ipynb #102aef35
 CAPTIONS = {
     "5": "Main results (Table 5).",
     "paired": "Paired comparison. Each method minus the reference, on the orders and seeds that both have, "
@@ -61,7 +68,11 @@ CAPTIONS = {
     "a6": "Wilcoxon's test on AAB over orders (Table A6). Orders are not independent, so these p-values overstate "
     "the evidence; rely on the paired comparison.",
 }
-FIGURES = {"tradeoff": "F1 against AAB", "forgetting": "Forgetting by stage", "order": "The effect of order"}
+FIGURES = {
+    "tradeoff": "F1 against AAB, with 95% intervals",
+    "forgetting": "Forgetting by stage",
+    "order": "The effect of order",
+}
 _PAPER = "Figures marked as the paper's are from Lin et al.: their code, and BERT-base unless the row names an encoder."
 
 # %% ../../nbs/reports/report.ipynb #0f0998f4
@@ -103,6 +114,42 @@ def _printed(report: "Report", name: str, setup: int | None, about: str = "") ->
         printed_by_order(table, caption, for_paper) if name == "a5" else [printed(table, caption, for_paper)]
     )
 
+# %% ../../nbs/reports/report.ipynb #280aa389
+def _marks(comparison: pd.DataFrame) -> dict[str, str]:
+    if "verdict" not in comparison:
+        return {}
+    differing = comparison[comparison["diff_aab"] != 0].set_index("method")  # a tie fails, and is not larger
+    return differing["verdict"].map({HOLDS: SMALLER, FAILS: LARGER}).dropna().to_dict()
+
+
+def _compact_caption(table: pd.DataFrame, paired: pd.DataFrame) -> str:
+    parts = [
+        f"Main results: means over {table['orders'].max()} order(s) and {table['seeds'].max()} seed(s), AAB ± its "
+        f"standard deviation over runs, the best in bold. F1 is macro-F1. Same FPR: thresholds are moved to an "
+        f"overall FPR of {100 * table['matched_fpr'].max():g}."
+    ]
+    if "verdict" in paired:
+        parts.append(
+            f"{SMALLER} Smaller and {LARGER} larger than that of {paper_name(paired['against'].iloc[0])}: p ≤ 0.05, "
+            "paired over seeds and test rows, with Holm's correction for the "
+            f"{paired['verdict'].count()} comparison(s) in each column. A mark needs two seeds, and orders that agree."
+        )
+    if (~table["complete"] & (table["collapsed"] == 0)).any():
+        parts.append(f"{INCOMPLETE} Not run on every possible order with every seed.")
+    if table["collapsed"].any():
+        parts.append(
+            f"{COLLAPSED} Has collapsed runs{'' if table['complete'].all() else ', and may lack others'}."
+        )
+    return " ".join(parts)
+
+
+def _compact(report: "Report", setup: int, about: str) -> Table:
+    table, paired, matched = (report.tables[name].query(f"setup == {setup}") for name in MAIN_TABLES)
+    gaps = [f"gap_{attribute}" for attribute in report.attributes[setup]]
+    table = table.filter(regex="^(?!gap_)").join(table[gaps])
+    marks = {"aab": _marks(paired), "aab_matched": _marks(matched)}
+    return compact(table, marks, _compact_caption(table, paired.dropna(axis=1, how="all")) + about)
+
 # %% ../../nbs/reports/report.ipynb #568c5cd1
 MAIN_TABLES = ("5", "paired", "matched")
 
@@ -128,7 +175,7 @@ def _chapter(report: "Report", number: int) -> Chapter:
         verdicts=verdicts,
     )
 
-# %% ../../nbs/reports/report.ipynb #5e804b2e
+# %% ../../nbs/reports/report.ipynb #25cd387e
 @dataclass(frozen=True, repr=False)
 class Report(PaperReport):
     """The papers' tables and figures, from stored runs.
@@ -179,7 +226,8 @@ class Report(PaperReport):
             if name != "a3"
         }
         every = "; ".join(f"({number}) {title}" for number, title in self.setups.items())
-        return parts | {"a3": _printed(self, "a3", None, about(every))}
+        main = [_compact(self, number, about(title)) for number, title in self.setups.items()]
+        return parts | {"5": main, "5_full": parts["5"], "a3": _printed(self, "a3", None, about(every))}
 
     def markdown(self) -> str:
         "The whole report. Its images are the files that `save` writes."

@@ -7,13 +7,12 @@ __all__ = ['FEWEST_DRAWS', 'MOST_WEIGHTS', 'WEIGHTS', 'MATCHED', 'Variant', 'Set
            'sort_runs', 'store_folders', 'spelling', 'choose_runs', 'read', 'panel_of', 'Measured', 'measure',
            'run_table', 'summarise']
 
-# %% ../../nbs/reports/runs.ipynb #5382b6b4
+# %% ../../nbs/reports/runs.ipynb #56e6a29d
 import math
-import os
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -152,12 +151,19 @@ def sort_runs(runs: Iterable[Run]) -> list[Setup]:
     parts = _split(ordered, lambda run: usual.get(problem(run), problem(run)) if _is_guest(run) else key(run))
     return [_setup(part) for part in parts]
 
-# %% ../../nbs/reports/runs.ipynb #96a87437
+# %% ../../nbs/reports/runs.ipynb #34fa6fac
+def _is_folder(name: object) -> bool:
+    try:
+        return Path(str(name)).expanduser().is_dir()
+    except (OSError, RuntimeError):  # too long, forbidden, or in the home of an unknown user
+        return False
+
+
 def _store_names(text: str) -> Iterator[str]:
     pieces = text.split(",")
     while pieces:
         names = [",".join(pieces[:count]) for count in range(len(pieces), 0, -1)]
-        found = (name for name in names if os.path.isdir(os.path.expanduser(name.strip())))
+        found = (name for name in names if _is_folder(name.strip()))
         name = next(found, pieces[0])
         pieces = pieces[name.count(",") + 1 :]
         if name.strip():
@@ -168,13 +174,13 @@ def store_folders(store: str | Path | Sequence[str | Path] | None) -> list[Path]
     "The folder of each store that is named, once. By default the usual one."
     if store in (None, ""):
         return [store_folder()]
-    names = _store_names(store) if isinstance(store, str) else as_list(store)
-    folders = [Path(os.path.expanduser(str(name))) for name in names]
-    if not folders:
+    names = list(_store_names(store)) if isinstance(store, str) else as_list(store)
+    if not names:
         raise InputError("store is empty. Name at least one folder.")
-    for folder in folders:
-        if not os.path.isdir(folder):
-            raise InputError(f"The store {folder} does not exist, or is not a folder.")
+    for name in names:
+        if not _is_folder(name):
+            raise InputError(f"The store {name} does not exist, or is not a folder that can be read.")
+    folders = [Path(str(name)).expanduser() for name in names]
     return list({folder.resolve(): folder for folder in folders}.values())
 
 # %% ../../nbs/reports/runs.ipynb #629edd22
@@ -247,19 +253,22 @@ def _history(run: Run, panel: Panel) -> list[dict[str, float]]:
     changes = [bias_change(run.stages[: i + 1], gaps[: i + 1]) for i in range(len(history))]
     return [{**after, "bc": math.nan if bc is None else bc} for after, bc in zip(history, changes)]
 
-# %% ../../nbs/reports/runs.ipynb #b3166044
+# %% ../../nbs/reports/runs.ipynb #7e03d710
 WEIGHTS = ("gamma", "alpha", "sigma")
 MATCHED = ("f1_matched", "aab_matched")  # columns that a comparison adds to the runs
 
 
 @dataclass(frozen=True)
 class Measured:
-    "A setup with a row for each run, and for each stage of each run. `sources` follows the index of `runs`."
+    """A setup with a row for each run, and for each stage of each run. `sources` follows the index of `runs`.
+
+    A comparison adds `intervals`: for each method, the ends of the 95% intervals of its mean AAB and macro-F1."""
 
     setup: Setup
     runs: pd.DataFrame
     stages: pd.DataFrame
     sources: Sequence[Run]
+    intervals: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     @property
     def gaps(self) -> list[str]:
