@@ -167,7 +167,16 @@ def _gaps(measured: Measured, resampled: Resampled) -> list[dict[str, Any]]:
                 rows.append(row | _columns("signed", found) | {"p": found.p})
     return rows
 
-# %% ../../nbs/reports/comparison.ipynb #4bd2c18b
+# %% ../../nbs/reports/comparison.ipynb #d9f25162
+def _intervals(measured: Measured, resampled: Resampled) -> pd.DataFrame:
+    rows: dict[str, dict[str, float]] = {}
+    for method, runs in measured.main.reset_index(names="run").groupby("method"):
+        for name in ("aab", "f1_macro"):
+            found = estimate(resampled.by_seed(name, runs), resampled.panel.authors)
+            rows[method] = rows.get(method, {}) | _columns(name, found)
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+# %% ../../nbs/reports/comparison.ipynb #629e1a83
 def usual_fpr(fpr: float) -> float:
     return float(np.clip(round(fpr, 2), 0.01, 0.99))
 
@@ -199,4 +208,5 @@ def compare(
             family = table["method" if name == "gaps" else "against"]
             table.insert(table.columns.get_loc("p") + 1, "p_holm", table["p"].groupby(family).transform(holm))
     each = pd.DataFrame({name: [drawn[i][name][0] for i in runs.index] for name in MATCHED}, runs.index)
-    return replace(measured, runs=measured.runs.join(each.assign(matched_fpr=fpr))), tables
+    with_matched = measured.runs.join(each.assign(matched_fpr=fpr))
+    return replace(measured, runs=with_matched, intervals=_intervals(measured, resampled)), tables
