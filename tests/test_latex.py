@@ -45,7 +45,7 @@ def test_marks_allow_for_the_number_of_methods_and_the_plot_has_intervals():
     lines = {line.split(" & ")[0]: line for line in text.splitlines()}
     assert lines["fairer"].count("^{*}") == lines["worse"].count(r"\dagger") == 2
     assert "^" not in lines["same"] + lines["Fine-tune"]
-    assert r"\label{tab:5}" in text and "Holm's correction for the 4 comparison" in text
+    assert r"\label{tab:5}" in text and "Holm's correction for 4 comparisons" in text
     assert "resizebox" not in text
 
     figure, main = result.figures["tradeoff_1"], result.tables["5"].sort_values("aab")

@@ -193,11 +193,11 @@ def _cells(measured: Measured) -> pd.DataFrame:
 def _title(figure: Plot, measured: Measured) -> None:
     figure.suptitle(textwrap.fill(plain(measured.setup.title), 110), fontsize=9)
 
-# %% ../../nbs/reports/continual.ipynb #c9b34ca9
+# %% ../../nbs/reports/continual.ipynb #15410b49
 def _error_bars(axes: Any, measured: Measured, cells: pd.DataFrame, colours: Sequence[Any]) -> str:
     "Draw them, and say what they are."
     ends = 100 * measured.intervals.loc[cells["method"]].clip(0, 1)
-    look = {"colors": colours, "linewidth": 1, "alpha": 0.6, "zorder": 0.95}
+    look = {"colors": colours, "linewidth": 1.2, "alpha": 0.8, "zorder": 0.95}
     axes.hlines(100 * cells["f1_macro"], ends["low_aab"], ends["high_aab"], **look)
     axes.vlines(100 * cells["aab"], ends["low_f1_macro"], ends["high_f1_macro"], **look)
     several = cells["seeds"] > 1
@@ -216,7 +216,7 @@ def tradeoff(measured: Measured) -> Plot | None:
         colours = dict(zip(strategy.unique(), sns.color_palette("colorblind", strategy.nunique())))
         sound = (cells["collapsed"] == 0) | cells["collapsed"].all()
         front = pareto_front(y.where(sound), x.where(sound)) & sound
-        look = {"s": 130, "alpha": 0.85, "edgecolor": np.where(front, "black", "white"), "linewidth": 1.5}
+        look = {"s": 40, "edgecolor": np.where(front, "black", "white"), "linewidth": 1}
         sns.scatterplot(x=x, y=y, hue=strategy, palette=colours, legend=False, ax=axes, **look)
         figure.supxlabel(_error_bars(axes, measured, cells, strategy.map(colours).tolist()), fontsize=8)
         axes.margins(0.08)
@@ -227,7 +227,7 @@ def tradeoff(measured: Measured) -> Plot | None:
         )
         handles = axes.step(*edge, where="post", color="0.35", ls="--", label="Pareto front", zorder=0.9)
         for i, cell in cells.iterrows():
-            axes.text(x[i], y[i], str(i + 1), ha="center", va="center", fontsize=7)
+            axes.annotate(str(i + 1), (x[i], y[i]), (3, 3), textcoords="offset points", fontsize=8)
             label = f"{i + 1}  {cell['name']}, FPR {cell['fpr']:.1%}"
             handles.append(Line2D([], [], marker="o", ls="", color=colours[strategy[i]], label=label))
         axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)

@@ -190,8 +190,8 @@ def printed(table: pd.DataFrame, caption: str = "", for_paper: bool = False) -> 
     keys = max(i + 1 for i, name in enumerate(columns) if name in ("method", "order", "group"))
     return Table(pd.DataFrame(lines, columns=list(map(_heading, columns)), dtype=object), caption, keys)
 
-# %% ../../nbs/reports/printing.ipynb #bb6413d5
-_COMPACT = {"accuracy": "Acc.", "f1_macro": "F1", "fpr": "FPR", "aab": "AAB", "aab_matched": "AAB, same FPR"}
+# %% ../../nbs/reports/printing.ipynb #6bb087d6
+_COMPACT = {"f1_macro": "F1", "fpr": "FPR", "aab": "AAB", "aab_matched": "AAB, same FPR"}
 SMALLER, LARGER, INCOMPLETE, COLLAPSED = "*†‡§"
 
 

@@ -114,7 +114,7 @@ def _printed(report: "Report", name: str, setup: int | None, about: str = "") ->
         printed_by_order(table, caption, for_paper) if name == "a5" else [printed(table, caption, for_paper)]
     )
 
-# %% ../../nbs/reports/report.ipynb #280aa389
+# %% ../../nbs/reports/report.ipynb #d37acdc1
 def _marks(comparison: pd.DataFrame) -> dict[str, str]:
     if "verdict" not in comparison:
         return {}
@@ -122,23 +122,29 @@ def _marks(comparison: pd.DataFrame) -> dict[str, str]:
     return differing["verdict"].map({HOLDS: SMALLER, FAILS: LARGER}).dropna().to_dict()
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
 def _compact_caption(table: pd.DataFrame, paired: pd.DataFrame) -> str:
+    orders, seeds = _counted(table["orders"].max(), "order"), _counted(table["seeds"].max(), "seed")
     parts = [
-        f"Main results: means over {table['orders'].max()} order(s) and {table['seeds'].max()} seed(s), AAB ± its "
-        f"standard deviation over runs, the best in bold. F1 is macro-F1. Same FPR: thresholds are moved to an "
+        f"Main results: means over {orders} and {seeds}, with the standard deviation of AAB over runs, and "
+        "the best in bold. F1 is macro-F1. Same FPR: thresholds are moved to an "
         f"overall FPR of {100 * table['matched_fpr'].max():g}."
     ]
     if "verdict" in paired:
         parts.append(
             f"{SMALLER} Smaller and {LARGER} larger than that of {paper_name(paired['against'].iloc[0])}: p ≤ 0.05, "
-            "paired over seeds and test rows, with Holm's correction for the "
-            f"{paired['verdict'].count()} comparison(s) in each column. A mark needs two seeds, and orders that agree."
+            "paired over seeds and test rows, with Holm's correction for "
+            f"{_counted(paired['verdict'].count(), 'comparison')} in each column. "
+            "A mark needs two seeds, and orders that agree."
         )
     if (~table["complete"] & (table["collapsed"] == 0)).any():
         parts.append(f"{INCOMPLETE} Not run on every possible order with every seed.")
     if table["collapsed"].any():
         parts.append(
-            f"{COLLAPSED} Has collapsed runs{'' if table['complete'].all() else ', and may lack others'}."
+            f"{COLLAPSED} Has collapsed runs{'' if table['complete'].all() else ', and may be incomplete too'}."
         )
     return " ".join(parts)
 
@@ -304,7 +310,7 @@ def _notes(setups: Sequence[Measured], references: Sequence[str], wanted: str | 
             )
     return notes
 
-# %% ../../nbs/reports/report.ipynb #bf5d4ad1
+# %% ../../nbs/reports/report.ipynb #e8dc761f
 def _build(runs: Sequence[Run], notes: list[str], reference: str | None, fpr: float | None) -> Report:
     setups = [measure(setup) for setup in sort_runs(runs)]
     older = len(runs) - sum(len(measured.runs) for measured in setups)
@@ -326,7 +332,7 @@ def _build(runs: Sequence[Run], notes: list[str], reference: str | None, fpr: fl
         "forgetting": continual.forgetting,
         "order": continual.order_effect,
     }
-    numbered = dict(enumerate(setups, start=1))
+    numbered = {number: measured for number, (measured, _) in enumerate(compared, start=1)}
     drawn = {
         f"{name}_{number}": draw(measured)
         for number, measured in numbered.items()
