@@ -10,16 +10,18 @@ import pytest
 from invented_runs import invent, invented_rows
 
 from hatedebias import report
+from hatedebias.reports import continual
 from hatedebias.reports.printing import published
 from hatedebias.support.formatting import Bold
 from hatedebias.support.latex import _CYRILLIC, _LATIN
 from hatedebias.support.templates import show_table
 
 FOUR = ("age", "gender", "country", "ethnicity")
+HAS_LATEX = (
+    shutil.which("pdflatex") and subprocess.run(["kpsewhich", "t2aenc.def"], capture_output=True).stdout
+)
 needs_latex = pytest.mark.skipif(
-    not shutil.which("pdflatex")
-    or subprocess.run(["kpsewhich", "t2aenc.def"], capture_output=True).returncode,
-    reason="needs texlive-latex-recommended and texlive-lang-cyrillic",
+    not HAS_LATEX, reason="needs texlive-latex-recommended and texlive-lang-cyrillic"
 )
 
 
@@ -36,15 +38,22 @@ def compiled(text, options=""):
     return int(re.search(r"\((\d+) pages?", log)[1])
 
 
-def test_marks_allow_for_the_number_of_methods_and_the_plot_has_intervals():
+def test_marks_are_the_corrected_verdicts_and_the_plot_has_intervals():
     alike = {"rows": invented_rows(1500, FOUR[:2]), "seeds": range(3), "forgets": 1}
     for method, bias in (("finetune", 0.9), ("fairer", 0), ("worse", 1.6), ("same", 0.9), ("slightly", 0.75)):
         invent("runs", method, bias=bias, **alike)
     result = report()
     text = result.files()["table_5.tex"].latex()
     lines = {line.split(" & ")[0]: line for line in text.splitlines()}
-    assert lines["fairer"].count("^{*}") == lines["worse"].count(r"\dagger") == 2
-    assert "^" not in lines["same"] + lines["Fine-tune"]
+    assert "^{*}" in lines["fairer"] and r"\dagger" in lines["worse"] and "^" not in lines["Fine-tune"]
+    for column, name in ((3, "paired"), (4, "matched")):
+        for row in result.tables[name][1:].itertuples():
+            cell = lines[row.method].split(" & ")[column]
+            assert ("^{*}" in cell, "dagger" in cell) == (
+                row.verdict == "holds",
+                row.verdict == "does not hold",
+            )
+            assert row.p_holm <= 0.05 or "^" not in cell
     assert r"\label{tab:5}" in text and "Holm's correction for 4 comparisons" in text
     assert "resizebox" not in text
 
@@ -84,11 +93,13 @@ def test_a_long_wide_table_stays_on_its_pages(options):
     assert compiled(show_table(cells, "A long caption. " * 30, keys=2).latex(), options) > 1
 
 
-@needs_latex
-def test_the_papers_26_methods_fit_one_page_and_every_table_compiles():
+def test_the_papers_26_methods_fit_one_page_and_every_table_compiles(monkeypatch):
+    for name in ("tradeoff", "forgetting", "order_effect"):
+        monkeypatch.setattr(continual, name, lambda measured: None)
     real = {"rows": invented_rows(200, FOUR), "config": {"data": "hatedebias"}, "orders": [FOUR]}
     for method in published("5").method:
         invent("runs", method, seeds=[0, 1], joint=method.startswith("mtl"), **real)
     tables = {name: file.latex() for name, file in report().files().items() if name.endswith(".tex")}
-    assert compiled(tables["table_5.tex"]) == tables["table_5.tex"].count(r"\toprule") == 1
-    compiled("".join(tables.values()))
+    assert tables["table_5.tex"].count(r"\toprule") == 1
+    if HAS_LATEX:
+        assert compiled(tables["table_5.tex"]) == 1 and compiled("".join(tables.values())) > 1

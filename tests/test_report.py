@@ -265,7 +265,9 @@ def test_a_collapsed_run_is_marked_and_decides_nothing(store):
     assert "6, 6 collapsed" in repr(result) and "- Holds: clf+cl" in repr(result)
     lines = {line.split(" & ")[0]: line for line in result.files()["table_5.tex"].latex().splitlines()}
     assert (
-        r"\textbf" in lines["CLF + CL"] and r"\pm" in lines["Fine-tune"] and r"\textbf" not in lines["silent"]
+        r"\textbf" in lines["CLF + CL"]
+        and r"\pm" in lines["Fine-tune"]
+        and r"\textbf" not in lines[r"silent\rlap{$^{\S}$}"]
     )
     assert json.loads(json.dumps(result.metrics, allow_nan=False))["tables"]["5"][0]["method"] == "finetune"
     front = result.figures["tradeoff_1"].axes[0].lines[0].get_xdata()

@@ -116,13 +116,13 @@ def _stored_points(node: Node, before: int, rows: np.ndarray | slice) -> list[Po
     figures = _tagged("figures", {name: metrics[name] for name in HEADINGS}) | _tagged("gap", metrics["fped"])
     return [*points, Point(len(node.path), ended, figures)]
 
-# %% ../../nbs/experiments/board.ipynb #a72b14af
+# %% ../../nbs/experiments/board.ipynb #c84b5b05
 LONGEST_NAME = 200  # in bytes; file systems allow 255
 
 
 def _folder_name(job: Job) -> str:
     changed = [f"{name}={value}" for name, value in job[0].overrides.items()]
-    name = re.sub(r"[^\w+=.,-]", "_", ",".join([run_name(*job), *changed]))
+    name = re.sub(r"[^\w+=., -]", "_", ",".join([run_name(*job), Path(job[0].benchmark.name).name, *changed]))
     return name.encode()[:LONGEST_NAME].decode(errors="ignore")
 
 
