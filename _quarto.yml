@@ -60,6 +60,7 @@ website:
           - section: ID-XCB's methods
             contents:
               - idxcb/constraint.ipynb
+              - idxcb/forms.ipynb
               - idxcb/baselines.ipynb
       - section: Results
         contents:

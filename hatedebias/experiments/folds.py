@@ -6,7 +6,7 @@
 __all__ = ['ATTRIBUTE', 'NOT_ENGLISH', 'fold_benchmark', 'open_corpora', 'open_lexicon', 'take_layout', 'Fold', 'list_folds',
            'session_presets', 'with_strategy', 'on_fold', 'session_figures', 'Scores']
 
-# %% ../../nbs/experiments/folds.ipynb #19a5631c
+# %% ../../nbs/experiments/folds.ipynb #a7436195
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -24,7 +24,7 @@ from ..data.sessions import Sessions, load_sessions
 from ..evaluation.gaps import chance_fped, evaluate, word_counts, word_gaps, word_summary
 from .config import Experiment, configure, parse_method, settings_of
 from .options import SESSION_PRESETS, Presets
-from ..idxcb.constraint import FORMS
+from ..idxcb.forms import FORMS, with_form
 from ..store.runs import data_label
 from ..support.messages import InputError, say, unknown
 from ..support.text import fold
@@ -161,13 +161,14 @@ def session_figures(label: np.ndarray, score: np.ndarray, matches: Any, min_supp
         "fped_chance": chance_fped(counts, min_support),
     }
 
-# %% ../../nbs/experiments/folds.ipynb #8745e12b
+# %% ../../nbs/experiments/folds.ipynb #e9e83990
 @dataclass(frozen=True, eq=False, repr=False)
 class Scores:
     """`scores` has the columns `variant`, `fold`, `part`, `row` (a position in that part's table), `score` and
     `seed`. The folds' numbers run on from one seed to the next.
 
-    `variants` has a row for each: `method`, `model`, `beta`, `layer`, and the `baseline` that it is compared with.
+    `variants` has a row for each: `method`, `model`, `beta`, `layer`, its `form` of ID-XCB if any, and the
+    `baseline` that it is compared with.
     """
 
     corpora: Mapping[str, Sessions]
@@ -190,6 +191,17 @@ class Scores:
     def title(self, part: str | None = None) -> str:
         "The corpora that were trained on and scored."
         return " → ".join(data_label(self.corpora[name].name) for name in ("source", part or self.part))
+
+    @property
+    def labels(self) -> dict[str, str]:
+        "Each variant's name as tables and figures show it, with its form of ID-XCB."
+        forms = self.variants["form"].dropna()
+        return {name: with_form(name, forms.get(name)) for name in self.variants.index}
+
+    def labelled(self, table: pd.DataFrame) -> pd.DataFrame:
+        "One of the study's tables, with `labels` for the variants' names."
+        named = table.replace({"variant": self.labels, "baseline": self.labels})
+        return named.drop(columns="form", errors="ignore").rename(columns=self.labels)
 
     def _rows(self, part: str | None) -> pd.DataFrame:
         return self.scores[self.scores["part"] == (part or self.part)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['TEXTS_AT_ONCE', 'Variant', 'Plan', 'plan_study', 'Task', 'train_study']
 
-# %% ../../nbs/experiments/idxcb.ipynb #90167c57
+# %% ../../nbs/experiments/idxcb.ipynb #67c0aa31
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -37,7 +37,7 @@ from hatedebias.experiments.folds import (
 from .grid import best, list_seeds, points
 from .options import IdxcbOptions, Settings
 from .scheduler import Workers, prepare, run_jobs
-from ..idxcb.constraint import form_of
+from ..idxcb.forms import form_of, with_form
 from ..models.pretrained import config_of, load_network, load_tokenizer, revision_of
 from ..support.messages import InputError, say
 from ..support.options import Count, as_list, coerce
@@ -91,15 +91,15 @@ def _variants(
             tags += [f"{name.replace('beta', 'β')} {variant.settings[name]}" for name in varying]
             yield ", ".join(tags), variant
 
-# %% ../../nbs/experiments/idxcb.ipynb #2fae7513
+# %% ../../nbs/experiments/idxcb.ipynb #8e2fe7ad
 def _variant_table(variants: Mapping[str, Variant]) -> pd.DataFrame:
     used = {name: variant.settings for name, variant in variants.items()}
     table = pd.DataFrame(
         [
-            (name, variants[name].method, own["model"], own.get("beta"), own["layer"])
+            (name, variants[name].method, own["model"], own.get("beta"), own["layer"], form_of(own))
             for name, own in used.items()
         ],
-        columns=["name", "method", "model", "beta", "layer"],
+        columns=["name", "method", "model", "beta", "layer", "form"],
     )
     encoders = table["model"].mask(table["model"] == "none").ffill().bfill().fillna("none")
     return table.assign(baseline=table.groupby(encoders)["name"].transform("first")).set_index("name")
@@ -234,10 +234,9 @@ def _choose_layers(plan: Plan) -> pd.DataFrame:
     winners = [best(rows, "fped") for _, rows in table.groupby(["variant", "fold"])]
     return table.assign(chosen=table.index.isin(winners))
 
-# %% ../../nbs/experiments/idxcb.ipynb #b60fadc9
+# %% ../../nbs/experiments/idxcb.ipynb #5c81055d
 def _announce(plan: Plan) -> None:
-    forms = plan.config["form"]
-    names = [f"{name} ({forms[name]} form)" if name in forms else name for name in plan.variants]
+    names = [with_form(name, plan.config["form"].get(name)) for name in plan.variants]
     say(f"Methods  {'; '.join(names)}\nEncoder  {', '.join(plan.config['revisions'])}")
     say(f"Preset   {plan.config['preset']}, {plan.options.folds} fold(s), {len(plan.seeds)} seed(s)")
     for part, corpus in plan.corpora.items():

@@ -223,7 +223,7 @@ class SessionSettings(Settings):
     beta: Weight = 0.6
     "The weight of the fairness constraint."
 
-# %% ../../nbs/experiments/options.ipynb #42cbc4b5
+# %% ../../nbs/experiments/options.ipynb #1df50be3
 @dataclass(frozen=True)
 class IdxcbOptions(SessionOptions, WorkerOptions):
     """Measure and remove swear-word bias in a classifier of whole conversations.
@@ -238,7 +238,7 @@ class IdxcbOptions(SessionOptions, WorkerOptions):
     "A second corpus, which is only scored. By default there is none."
     method: Sequence[str] = ("vanilla", "idxcb")
     """Any of vanilla, fc, de, idxcb, idxcb-eb, idxcb-bf, idxcb-ef, or any other method. The first is the
-    baseline."""
+    baseline. idxcb-paper and idxcb-gentle are idxcb in that form, whatever `form` is."""
     _: KW_ONLY
     lexicon: str | Path | None = None
     "surge, common, swearing, demo, or a file of words. By default surge, and demo for the demo source."

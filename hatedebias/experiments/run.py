@@ -6,7 +6,7 @@
 __all__ = ['OUTPUTS', 'TIMED_BATCHES', 'BYTES_A_SCORE', 'BYTES_A_TRAINING_ROW', 'announce', 'run', 'Sweep', 'Cost', 'estimate',
            'sweep']
 
-# %% ../../nbs/experiments/run.ipynb #34b6c590
+# %% ../../nbs/experiments/run.ipynb #10ee1087
 import sys
 import time
 from collections.abc import Sequence
@@ -30,6 +30,7 @@ from .grid import Job, Node, grow, list_jobs, list_orders
 from .options import RunOptions, SweepOptions
 from .scheduler import Workers, cores, prepare, run_jobs
 from .stages import run_name, threads
+from ..idxcb.forms import form_of
 from ..models.devices import choose_device
 from ..store.runs import HEADINGS, Run, Store, data_label, encoders_note, revisions
 from ..support.files import PACKAGE, atomic
@@ -53,7 +54,7 @@ def announce(experiment: Experiment, device: torch.device) -> str:
         f"Preset   {experiment.preset}{changed}\nDevice   {where}, {experiment.settings.precision}"
     )
 
-# %% ../../nbs/experiments/run.ipynb #b21ede8f
+# %% ../../nbs/experiments/run.ipynb #58c9fdfb
 OUTPUTS = ("metrics.json", "predictions.csv")
 
 
@@ -76,7 +77,7 @@ def run(options: RunOptions) -> Run:
     with nullcontext() if options.out is None else publish(options.out, "run", OUTPUTS, inputs) as draft:
         if not options.quiet:
             uses = announce(experiment, choose_device(options.device))
-            say(f"Method   {experiment.method}\nOrder    {', '.join(order)}\n{uses}")
+            say(f"Method   {experiment.describe().title}\nOrder    {', '.join(order)}\n{uses}")
         jobs, here = [(experiment, order)], Workers(0, device=options.device)
         board = Board(jobs) if options.tensorboard else None
         (result,) = run_jobs(jobs, here, options.quiet, keep_weights=True, alone=True, board=board)
@@ -144,7 +145,7 @@ class Sweep(Result):
         encoders = encoders_note(revisions(self.runs))
         return Document(_SWEEP, result=self, cells=self.table.map(_cell), data=data, encoders=encoders)
 
-# %% ../../nbs/experiments/run.ipynb #4e27a3f8
+# %% ../../nbs/experiments/run.ipynb #1120f351
 def _final_figures(run: Run, name_precision: bool) -> dict[str, Any]:
     config, metrics = run.configuration, Run(run.folder).metrics  # of a copy, whose scores are then freed
     changed = {name: value for name, value in config.overrides.items() if name != "seed"}
@@ -152,6 +153,8 @@ def _final_figures(run: Run, name_precision: bool) -> dict[str, Any]:
         changed["precision"] = config.settings["precision"]
     settings = ", ".join(f"{name}={value}" for name, value in changed.items())
     figures = {name: metrics[name] for name in HEADINGS}
+    if form := form_of(config.settings):
+        settings = f"{form} form, {settings}".removesuffix(", ")
     return {"method": config.method, "settings": settings, "stages": len(run.stages), **figures}
 
 

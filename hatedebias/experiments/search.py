@@ -91,7 +91,7 @@ def _on_sessions(options: SearchOptions, grid: Prepared, seeds: list[int]) -> Jo
         (on_fold(method, fold, lexicon=lexicon, **fixed, **point), [ATTRIBUTE]) for fold in folds
     ]
 
-# %% ../../nbs/experiments/search.ipynb #fe3c57fa
+# %% ../../nbs/experiments/search.ipynb #d816e287
 _TEMPLATE = """
 On the validation rows of {{ data }}, in percent
 
@@ -100,10 +100,10 @@ On the validation rows of {{ data }}, in percent
 """
 
 
-def _cells(candidate: Any) -> dict[str, object]:
+def _cells(candidate: Any, titles: Mapping[str, str]) -> dict[str, object]:
     outcome = "collapsed" if candidate.collapsed else ""
     return {
-        "Method": candidate.method,
+        "Method": titles[candidate.method],
         "Changes": ", ".join(f"{name}={value:g}" for name, value in candidate.changes.items()) or "none",
         "Macro-F1": percent(candidate.f1_macro),
         "FPR": percent(candidate.fpr),
@@ -111,7 +111,7 @@ def _cells(candidate: Any) -> dict[str, object]:
         "Outcome": Bold("chosen") if candidate.chosen else outcome,
     }
 
-# %% ../../nbs/experiments/search.ipynb #6184b5ab
+# %% ../../nbs/experiments/search.ipynb #0694635d
 @dataclass(frozen=True, repr=False)
 class Search(Result):
     """The result of `search`.
@@ -143,10 +143,11 @@ class Search(Result):
 
     def document(self) -> Document:
         "Every candidate, with the winners marked."
+        titles = {run.configuration.method: run.configuration.title for run in self.runs}
         return Document(
             _TEMPLATE,
             data=data_label(self.runs[0].configuration.data),
-            cells=pd.DataFrame(map(_cells, self.table.itertuples())),
+            cells=pd.DataFrame(_cells(candidate, titles) for candidate in self.table.itertuples()),
             encoders=encoders_note(revisions(self.runs)),
         )
 

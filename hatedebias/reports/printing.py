@@ -7,7 +7,7 @@ __all__ = ['HIGHER_IS_BETTER', 'LOWER_IS_BETTER', 'SMALLER', 'LARGER', 'INCOMPLE
            'Table', 'show', 'rounded', 'whole', 'best', 'published', 'paper_name', 'printed', 'compact',
            'printed_by_order', 'Chapter', 'PaperReport']
 
-# %% ../../nbs/reports/printing.ipynb #81484528
+# %% ../../nbs/reports/printing.ipynb #2a27acbf
 import io
 import math
 import re
@@ -23,6 +23,7 @@ import seaborn as sns
 from matplotlib.figure import Figure
 
 import hatedebias
+from ..idxcb.forms import FORMS
 from ..store.runs import HEADINGS
 from ..support.formatting import Bold, percent
 from ..support.messages import unknown
@@ -105,7 +106,7 @@ def published(table: str, paper: str = "hatedebias") -> pd.DataFrame:
         raise unknown(f"table of {paper}", table, files)
     return pd.read_csv(files[table.lower()])
 
-# %% ../../nbs/reports/printing.ipynb #335d1f72
+# %% ../../nbs/reports/printing.ipynb #8667aeec
 _SHORT = ("MTL", "ER", "IDBR", "REPINA", "IRD", "TKD", "CLF", "PGD", "FGM", "ATC", "CL", "FC", "JTT")
 _NAMES = {name.lower(): name for name in (*_SHORT, "GroupDRO", "MinDiff")}
 _NAMES |= {
@@ -116,11 +117,13 @@ _NAMES |= {
     "de": "De-",
 }
 _NAMES |= {"idxcb": "ID-XCB", **{f"idxcb-{part}": f"ID-XCB ({part.upper()})" for part in ("eb", "bf", "ef")}}
+_NAMES |= {f"idxcb-{form}": f"ID-XCB ({form} form)" for form in FORMS}
 
 
 def paper_name(label: str) -> str:
     method = re.split("[ ,]", label)[0]
-    return " + ".join(_NAMES.get(part, part) for part in method.split("+")) + label.removeprefix(method)
+    name = " + ".join(_NAMES.get(part, part) for part in method.split("+"))
+    return (name + label.removeprefix(method)).replace(") (", ", ")
 
 # %% ../../nbs/reports/printing.ipynb #0a70848b
 _FIGURES = HEADINGS | {

@@ -7,7 +7,7 @@ __all__ = ['FEWEST_DRAWS', 'MOST_WEIGHTS', 'WEIGHTS', 'MATCHED', 'Variant', 'Set
            'sort_runs', 'store_folders', 'spelling', 'choose_runs', 'read', 'panel_of', 'Measured', 'measure',
            'run_table', 'summarise']
 
-# %% ../../nbs/reports/runs.ipynb #56e6a29d
+# %% ../../nbs/reports/runs.ipynb #9c8ecc26
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -21,12 +21,13 @@ import pandas as pd
 from ..data.benchmark import format_order
 from ..evaluation.gaps import bias_change
 from ..evaluation.resampling import Panel, figures, mark_collapsed
+from ..idxcb.forms import form_of, with_form, without_form
 from ..store.runs import Run, comparable, data_label, store_folder, stored_runs
 from ..support.files import digest
 from ..support.messages import InputError, unknown
 from ..support.options import as_list
 
-# %% ../../nbs/reports/runs.ipynb #f45599c1
+# %% ../../nbs/reports/runs.ipynb #d1ab9e8a
 @dataclass(frozen=True)
 class Variant:
     "`changes` are the settings that set it apart from its method's defaults and from the rest of its setup."
@@ -37,7 +38,8 @@ class Variant:
 
     @property
     def label(self) -> str:
-        return f"{self.method} ({_spell(self.changes)})" if self.changes else self.method
+        label = f"{self.method} ({_spell(self.changes)})" if self.changes else self.method
+        return with_form(label, form_of(self.runs[-1].configuration.settings))
 
 
 @dataclass(frozen=True)
@@ -183,13 +185,13 @@ def store_folders(store: str | Path | Sequence[str | Path] | None) -> list[Path]
     folders = [Path(str(name)).expanduser() for name in names]
     return list({folder.resolve(): folder for folder in folders}.values())
 
-# %% ../../nbs/reports/runs.ipynb #629edd22
+# %% ../../nbs/reports/runs.ipynb #4924b304
 _REMEDY = "Make some with `hatedebias sweep`, or name another folder with store or HATEDEBIAS_RUNS."
 
 
 def spelling(name: object) -> list[str]:
     "`CL + clf` names the same method as `clf+cl`."
-    return sorted(str(name).lower().replace(" ", "").split("+"))
+    return sorted(without_form(str(name)).lower().replace(" ", "").split("+"))
 
 
 def _distinct_runs(stores: Sequence[Path]) -> list[Run]:

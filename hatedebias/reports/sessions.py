@@ -7,7 +7,8 @@ __all__ = ['CLAIMS', 'corpus_table', 'swearing_table', 'shown', 'most_biased', '
            'all_words_table', 'with_excess', 'fold_runs', 'methods_on', 'methods_table', 'at_baseline_fpr',
            'verdicts_table', 't_tests_table', 'encoder_chart', 'words_chart', 'every_word_chart', 'study_charts']
 
-# %% ../../nbs/reports/sessions.ipynb #a8a7281b
+# %% ../../nbs/reports/sessions.ipynb #4e847066
+import re
 import warnings
 from dataclasses import replace
 from functools import partial
@@ -168,7 +169,7 @@ def t_tests_table(study: Scores, part: str | None = None) -> pd.DataFrame:
                 lines.append((*names, figure, len(ours), np.mean(ours - theirs), t, p))
     return pd.DataFrame(lines, columns=["variant", "baseline", "figure", "folds", "difference", "t", "p"])
 
-# %% ../../nbs/reports/sessions.ipynb #30512cee
+# %% ../../nbs/reports/sessions.ipynb #5f8d0923
 def encoder_chart(study: Scores) -> Plot:
     baselines, jitter = study.variants["baseline"].unique(), np.random.default_rng(0)
     with plot(8, 1.6 + 0.7 * len(baselines), ncols=2, sharey=True) as (figure, panels):
@@ -176,25 +177,27 @@ def encoder_chart(study: Scores) -> Plot:
             words = study.words(name)
             for axes, gap, support in zip(panels, ("fprd", "fnrd"), ("harmless", "abusive")):
                 place = row + jitter.uniform(-0.3, 0.3, len(words))
-                axes.scatter(words[gap], place, 10 * np.sqrt(words[support]), f"C{row % 10}", alpha=0.6, lw=0)
+                axes.scatter(
+                    words[gap], place, s=10 * np.sqrt(words[support]), color=f"C{row % 10}", alpha=0.6, lw=0
+                )
                 axes.set(
                     xlabel=f"{gap.upper()} of each word",
                     xlim=(-0.03, 1.03),
                     ylim=(len(baselines) - 0.5, -0.5),
                 )
-        panels[0].set_yticks(range(len(baselines)), baselines)
+        panels[0].set_yticks(range(len(baselines)), [study.labels[name] for name in baselines])
         figure.suptitle(study.title())
     return figure
 
-# %% ../../nbs/reports/sessions.ipynb #e4853969
+# %% ../../nbs/reports/sessions.ipynb #3f056a2b
 def words_chart(study: Scores, count: int = 15) -> Plot | None:
     worst = most_biased(study.words(study.variants.index[0]), count)
     if len(study.variants) < 2 or worst.empty:
         return None
     with plot(8, 1.8 + 0.3 * len(worst)) as (figure, axes):
-        for i, name in enumerate(study.variants.index):
+        for i, (name, label) in enumerate(study.labels.items()):
             place = np.arange(len(worst)) + 0.24 * (i / (len(study.variants) - 1) - 0.5)
-            axes.scatter(study.words(name)["fprd"][worst.index], place, label=name, marker="osD^vP*"[i % 7])
+            axes.scatter(study.words(name)["fprd"][worst.index], place, label=label, marker="osD^vP*"[i % 7])
         labels = [f"{word} ({rows:.0f})" for word, rows in zip(shown(study, worst.index), worst["harmless"])]
         axes.set_yticks(range(len(worst)), labels)
         axes.set(xlabel="FPRD, pooled over folds", title=study.title())
@@ -202,7 +205,7 @@ def words_chart(study: Scores, count: int = 15) -> Plot | None:
         figure.legend(loc="outside right upper", frameon=False)
     return figure
 
-# %% ../../nbs/reports/sessions.ipynb #f5e08693
+# %% ../../nbs/reports/sessions.ipynb #00cfb897
 def every_word_chart(gaps: pd.DataFrame, harmless: pd.Series, title: str) -> Plot | None:
     "`gaps` has a row for each word and a column of FPRD for each variant, the baseline first."
     gaps = gaps.dropna().sort_values(gaps.columns[0], ascending=False)
@@ -212,7 +215,7 @@ def every_word_chart(gaps: pd.DataFrame, harmless: pd.Series, title: str) -> Plo
     with plot(8, 3.4) as (figure, axes):
         axes.plot(rank, gaps.iloc[:, 0], color="0.3", marker=".", label=gaps.columns[0])
         for name in gaps.columns[1:]:
-            axes.scatter(rank, gaps[name], size, alpha=0.7, lw=0, label=name)
+            axes.scatter(rank, gaps[name], s=size, alpha=0.7, lw=0, label=name)
         axes.set(
             xlabel="words, by the baseline's gap (a larger mark has more rows)", ylabel="FPRD", title=title
         )
@@ -224,11 +227,11 @@ def every_word_chart(gaps: pd.DataFrame, harmless: pd.Series, title: str) -> Plo
 def _across_corpora(study: Scores) -> Plot | None:
     words = {name: study.words(name) for name in study.variants.index}
     gaps = pd.DataFrame({name: table["fprd"] for name, table in words.items()})
-    return every_word_chart(gaps, words[study.variants.index[0]]["harmless"], study.title())
+    return every_word_chart(study.labelled(gaps), words[study.variants.index[0]]["harmless"], study.title())
 
-# %% ../../nbs/reports/sessions.ipynb #8cdbdfaf
+# %% ../../nbs/reports/sessions.ipynb #eadd6864
 def _curves(study: Scores, along: str, label: str, relative: bool) -> Plot | None:
-    others = [name for name in ("method", "model", "beta", "layer") if name != along]
+    others = [name for name in ("method", "form", "model", "beta", "layer") if name != along]
     lines = [rows for _, rows in study.variants.groupby(others, dropna=False, sort=False) if len(rows) > 1]
     if not lines:
         return None
@@ -238,9 +241,7 @@ def _curves(study: Scores, along: str, label: str, relative: bool) -> Plot | Non
             for rows in (line.sort_values(along) for line in lines):
                 values = folds[name].unstack("fold").loc[rows.index] * (1 if name == "fped" else 100)
                 values = values - values.iloc[-1] if relative else values
-                legend = ", ".join(
-                    tag for tag in rows.index[0].split(", ") if not tag.startswith(f"{label} ")
-                )
+                legend = re.sub(rf", {label} [^, ]+", "", study.labels[rows.index[0]])
                 spread = values.std(axis=1).fillna(0)
                 axes.errorbar(rows[along], values.mean(axis=1), spread, marker="o", capsize=3, label=legend)
             axes.set(xlabel=label, title=heading + (", less the deepest's" if relative else ""))

@@ -67,7 +67,7 @@ def baseline_for(run: Run, method: str | None, parameters: Mapping[str, Any]) ->
     kept |= {"method": method, "out": None}
     return hatedebias.run(**kept)
 
-# %% ../../nbs/reports/single.ipynb #46060cc2
+# %% ../../nbs/reports/single.ipynb #7f7ed1f7
 def _as_pair(run: Run, baseline: Run) -> pd.DataFrame:
     runs = pd.DataFrame([each.metrics for each in (run, baseline)])[["f1_macro", "fpr", "fnr"]].astype(float)
     broken = collapsed(runs["f1_macro"], runs["fpr"], runs["fnr"], runs["f1_macro"].max())
@@ -88,7 +88,7 @@ def beside_the_baseline(run: Run, baseline: Run | None) -> Document | None:
         value, low, high = (percent(number, sign="+") for number in (found.value, found.low, found.high))
         both = [percent(figures[name][0]) for figures in drawn]
         rows.append([headings[name], *both, f"{value} ({low} to {high})"])
-    ours, theirs = (paper_name(each.config["method"]) for each in (run, baseline))
+    ours, theirs = (paper_name(each.configuration.title) for each in (run, baseline))
     caption = f"{ours} beside {theirs}, in percent. One seed and one order give no verdict on the methods."
     if pairs["either_collapsed"].any():
         caption += " One of them has collapsed."

@@ -81,7 +81,7 @@ def _methods_for_a_paper(methods: pd.DataFrame, about: str) -> Table:
     caption = f"Means ± standard deviations over folds and seeds, with rates in percent. {about}"
     return Table(pd.DataFrame(columns), caption, keys=2)
 
-# %% ../../nbs/reports/study.ipynb #eb8ba4b1
+# %% ../../nbs/reports/study.ipynb #2bd5c741
 _CAPTIONS = {
     "corpora": "The corpora (Table 1).",
     "swearing": "Swearing (S) in abusive (C) and other (NC) sessions (Table 2).",
@@ -91,10 +91,17 @@ _CAPTIONS = {
 }
 
 
+_ABOUT_FORMS = {
+    "paper": "The paper form is ID-XCB as published.",
+    "gentle": "The gentle form is not ID-XCB as published, which is the method idxcb-paper.",
+    "custom": "A custom form has settings of neither the published ID-XCB nor the gentle form.",
+}
+
+
 def _plain(table: pd.DataFrame | pd.Series, orient: Any = "index") -> Any:
     return json.loads(table.to_json(orient=orient, double_precision=15))
 
-# %% ../../nbs/reports/study.ipynb #b105ed83
+# %% ../../nbs/reports/study.ipynb #f79aed29
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Study(Scores, PaperReport):
     """The result of `run_idxcb`.
@@ -103,7 +110,7 @@ class Study(Scores, PaperReport):
 
     Attributes:
         config: The options, with each variant's `settings`, its `form` of ID-XCB and each encoder's revision.
-        variants: Each variant's method, encoder, beta, layer and baseline.
+        variants: Each variant's method, encoder, beta, layer, form and baseline.
         scores: Every score, by variant, seed, fold, part and row.
         cut: What each encoder's length limit cost.
         layer_choices: With `layer="best"`, the validation figures that chose each fold's layer.
@@ -189,7 +196,11 @@ class Study(Scores, PaperReport):
             "hatecheck": None if check is None else check.reset_index(),
             "layer_choices": self.layer_choices,
         }
-        return {name: table for name, table in tables.items() if table is not None and len(table)}
+        return {
+            name: table.join(self.variants["form"], on="variant") if "variant" in table else table
+            for name, table in tables.items()
+            if table is not None and len(table)
+        }
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
@@ -204,15 +215,15 @@ class Study(Scores, PaperReport):
 
     @property
     def notes(self) -> list[str]:
-        "The form of ID-XCB that ran, and each encoder's revision."
-        forms = [f"{name}: the {form} form of ID-XCB." for name, form in self.config["form"].items()]
+        "What each form of ID-XCB that ran is, and each encoder's revision."
+        forms = [_ABOUT_FORMS[form] for form in dict.fromkeys(self.config["form"].values())]
         return forms + [f"Encoder {model}, revision {at}." for model, at in self.config["revisions"].items()]
 
     def _chapters(self) -> list[Chapter]:
         config, chapters = self.config, []
         seeds = f", {len(config['seeds'])} seeds" if len(config["seeds"]) > 1 else ""
         for part in self.corpora:
-            methods = sessions.methods_on(self, part)
+            methods = self.labelled(sessions.methods_on(self, part))
             rows = methods["rows"][methods["over_folds"] == "pooled"].iloc[0]
             extent = f"{rows:,.0f} {config['split']} rows in {config['folds']} fold(s){seeds}"
             chapters.append(
@@ -225,12 +236,11 @@ class Study(Scores, PaperReport):
 
     def _for_a_paper(self) -> dict[str, list[Table]]:
         about = f"{self.title()}, preset {self.config['preset']}."
-        names = {variant: paper_name(variant) for variant in self.variants.index}
-        printed = {"methods": [_methods_for_a_paper(self._paper_tables["methods"], about)]}
+        names = {label: paper_name(label) for label in self.labels.values()}
+        printed = {"methods": [_methods_for_a_paper(self.labelled(self._paper_tables["methods"]), about)]}
         for name in _CAPTIONS.keys() & self._paper_tables.keys():
-            table = (
-                self._paper_tables[name].replace({"variant": names, "baseline": names}).rename(columns=names)
-            )
+            table = self.labelled(self._paper_tables[name])
+            table = table.replace({"variant": names, "baseline": names}).rename(columns=names)
             printed[name] = [rounded(table, f"{_CAPTIONS[name]} Rates are fractions. {about}", places=3)]
         return printed
 

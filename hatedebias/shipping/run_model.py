@@ -219,10 +219,10 @@ def save_run(
     else:
         Scorer(model.encoder, nn.Identity(), Readout(stock.config), stock.save_pretrained).save(folder)
 
-# %% ../../nbs/shipping/run_model.ipynb #e5ee3de5
+# %% ../../nbs/shipping/run_model.ipynb #bf605940
 RUN_ORIGIN = """
 {{ encoder }} (revision {{ config.revision }}) trained on \
-{{ "the synthetic demo corpus" if data == "demo" else data }} with the method {{ config.method }}, \
+{{ "the synthetic demo corpus" if data == "demo" else data }} with the method {{ config.title }}, \
 order {{ order }}, preset {{ config.preset }}, seed {{ config.settings.seed }}.
 """
 RUN_FIGURES = """
@@ -238,7 +238,7 @@ RUN_LIMITS = """
 {% endif %}
 """
 
-# %% ../../nbs/shipping/run_model.ipynb #1b8a400d
+# %% ../../nbs/shipping/run_model.ipynb #a8337d65
 def describe_run(run: Run) -> Provenance:
     config, metrics = run.config, run.metrics
     encoder, data = model_name(config["settings"]["model"]), Path(config["data"]).name
@@ -258,7 +258,7 @@ def describe_run(run: Run) -> Provenance:
     )
     split = config["settings"]["split"]
     return Provenance(
-        Document(RUN_ORIGIN, encoder=encoder, data=data, config=config, order=run.order),
+        Document(RUN_ORIGIN, encoder=encoder, data=data, config=run.configuration, order=run.order),
         [Document(RUN_FIGURES, rows=metrics["rows"], split=split, overall=overall, groups=groups)],
         [Document(RUN_LIMITS, data=config["data"])],
     )

@@ -7,7 +7,7 @@ __all__ = ['FORMAT', 'THRESHOLD', 'HEADINGS', 'SCORE_TOLERANCE', 'read_record', 
            'StageFolder', 'Store', 'Scored', 'data_label', 'revisions', 'encoders_note', 'Run', 'stored_runs',
            'same_scores', 'still_current', 'comparable']
 
-# %% ../../nbs/store/runs.ipynb #6f7c321d
+# %% ../../nbs/store/runs.ipynb #fd9d2f88
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,6 +23,7 @@ from filelock import FileLock
 
 from ..data.benchmark import format_order
 from ..evaluation.gaps import bias_change, evaluate
+from ..idxcb.forms import as_trained, form_of, with_form
 from ..support.files import atomic, write_json
 from ..support.formatting import percent
 from ..support.messages import InputError, RunError
@@ -46,7 +47,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def store_folder() -> Path:
     return Path(os.environ.get("HATEDEBIAS_RUNS") or "runs").expanduser().absolute()
 
-# %% ../../nbs/store/runs.ipynb #a21fb5d8
+# %% ../../nbs/store/runs.ipynb #aad79a71
 @dataclass(frozen=True)
 class Configuration:
     "`settings` has every setting of the run and of its method's `parts`, and `overrides` those that the user changed."
@@ -67,7 +68,13 @@ class Configuration:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Configuration":
-        return cls(**{entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored})
+        known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
+        return cls(**known | {"settings": as_trained(stored["settings"])})
+
+    @property
+    def title(self) -> str:
+        "The method, with its form if it has one."
+        return with_form(self.method, form_of(self.settings))
 
     @property
     def model(self) -> str:
@@ -248,9 +255,9 @@ def revisions(runs: Iterable["Run"]) -> dict[str, str]:
 def encoders_note(revisions: Mapping[str, str]) -> str:
     return " ".join(f"Encoder {model}, revision {revision}." for model, revision in revisions.items())
 
-# %% ../../nbs/store/runs.ipynb #3a424523
+# %% ../../nbs/store/runs.ipynb #072051c1
 _TEMPLATE = """
-{{ config.method }}, order {{ order }}, on {{ data }}: {{ rows | count }} {{ config.split }} rows, in percent
+{{ config.title }}, order {{ order }}, on {{ data }}: {{ rows | count }} {{ config.split }} rows, in percent
 
 {{ table(overall, keys=0) }}
 {{ table(groups, keys=2) }}
