@@ -22,6 +22,7 @@ from hatedebias.training.loop import begin_stage
 SMALL = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3, "epochs": 1, "batch_size": 32}
 STUDY = {**SMALL, "lexicon": "demo", "folds": 1, "workers": 0, "quiet": True}
 FEW = demo_sessions(200)
+PAPER = {"over_words": "sum", "fned_weight": 1, "constraint_share": 0.2}
 
 
 def fold(train=FEW[:160]):
@@ -37,18 +38,18 @@ def begun(method, **settings):
 
 def test_the_constraint_alone_lowers_the_hard_metric():
     def measured(beta):
-        result = trial("vanilla+constraint", "a", lexicon="demo", beta=beta, epochs=2, seed=1)
+        result = trial("vanilla+constraint", "a", lexicon="demo", beta=beta, epochs=2, seed=1, **PAPER)
         matches = load_lexicon("demo").find(result.rows.text)
         return session_figures(result.rows.label.to_numpy(), result.scores[0], matches, 1)
 
-    control, constrained = measured(0), measured(0.6)
+    control, constrained = measured(0), measured(0.1)
     assert constrained["fped"] < 0.6 * control["fped"]
     assert constrained["fped"] + constrained["fned"] < 0.6 * (control["fped"] + control["fned"])
     assert constrained["f1_macro"] > 0.7
 
 
 def test_constraint_rows_are_independent_and_leave_batch_norm_alone():
-    learner, stage, rows = begun("vanilla+constraint")
+    learner, stage, rows = begun("vanilla+constraint", **PAPER)
     held, conversation = stage.notes["constraint"]["rows"], FEW.conversation
     assert sorted([*held, *rows.id]) == list(range(160)) and 24 <= len(held) <= 40
     assert set(conversation[held]).isdisjoint(conversation[rows.id])
@@ -61,7 +62,7 @@ def test_constraint_rows_are_independent_and_leave_batch_norm_alone():
 
 
 def test_the_head_sees_the_mean_of_a_session_and_its_own_masked_view():
-    learner, _, rows = begun("vanilla+idxcb-eb")
+    learner, _, rows = begun("vanilla+idxcb-eb", mask_with="token")
     model, batch, (cosine, views) = learner.model, rows[np.arange(40, 0, -1)], learner.others
     clear = model.encoder(batch.tokens)
     masked = model.encoder(model.encoder.tokenize(load_lexicon("demo").mask(batch.text, "[MASK]")))

@@ -10,10 +10,11 @@ import torch
 
 import hatedebias
 from hatedebias.data.lexicon import load_lexicon
-from hatedebias.data.sessions import demo_sessions
+from hatedebias.data.sessions import demo_sessions, load_sessions
 from hatedebias.experiments.config import configure, new_learner, new_stage
-from hatedebias.experiments.folds import fold_benchmark
+from hatedebias.experiments.folds import Scores, fold_benchmark
 from hatedebias.idxcb.forms import FORMS
+from hatedebias.reports.sessions import verdicts_table
 from hatedebias.store.runs import comparable
 from hatedebias.training.loop import begin_stage
 
@@ -61,6 +62,26 @@ def test_a_study_names_each_form_in_its_tables_and_figures():
         assert dict(zip(table.variant, table.form)) == study.config["form"]
     asked = hatedebias.run_idxcb(few, method="idxcb,idxcb-gentle", form="paper", **STUDY)
     np.testing.assert_array_equal(asked.scores.score, study.scores.query("variant != 'vanilla'").score)
+
+
+def test_a_narrow_win_does_not_hold_among_many_variants():
+    corpus = load_sessions("demo")
+    label, fold = corpus.table.label.to_numpy(), np.arange(len(corpus.table)) % 5
+    place = pd.Series(label).groupby([label, fold]).cumcount().to_numpy()
+    rows = pd.DataFrame({"fold": fold, "seed": 0, "part": "source", "row": range(len(label))})
+
+    def lower_fpr(names):
+        flagged = dict.fromkeys(names, np.array([9, 8, 7, 7, 6])[fold]) | {"vanilla": 10}
+        flagged |= {name: np.array([9, 11, 10, 9, 11])[fold] for name in names[1:]}
+        scores = pd.concat(
+            rows.assign(variant=name, score=np.maximum(label, place < count))
+            for name, count in flagged.items()
+        )
+        variants = pd.DataFrame({"baseline": "vanilla"}, list(flagged))
+        table = verdicts_table(Scores({"source": corpus}, load_lexicon("demo"), variants, scores), 5)
+        return table.set_index(["variant", "claim"]).verdict["win", "lower FPR"]
+
+    assert (lower_fpr(["win"]), lower_fpr(["win", "a", "b"])) == ("holds", "inconclusive")
 
 
 @pytest.fixture

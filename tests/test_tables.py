@@ -88,4 +88,6 @@ def test_a_study_is_written_with_its_settings(tmp_path, monkeypatch):
 
     runs.assign(f1_macro=-1).to_csv(tmp_path / "swad/runs.csv", index=False)
     idxcb_tables.main(["swad", "--methods", "idxcb", "--out", str(tmp_path), "--workers", "0"])
-    assert list(pd.read_csv(tmp_path / "swad/runs.csv").f1_macro) == [-1, runs.f1_macro[1]]
+    again = pd.read_csv(tmp_path / "swad/runs.csv")
+    assert list(again.f1_macro) == [-1, runs.f1_macro[1]] and again.form[1] == "gentle"
+    assert list(again.fped_matched) == pytest.approx(list(runs.fped_matched), abs=1e-3)

@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['CLAIMS', 'corpus_table', 'swearing_table', 'shown', 'most_biased', 'top_words_table', 'before_and_after_table',
-           'all_words_table', 'with_excess', 'fold_runs', 'methods_on', 'methods_table', 'at_baseline_fpr',
+           'all_words_table', 'with_excess', 'fold_runs', 'methods_on', 'methods_table', 'at_fpr', 'at_baseline_fpr',
            'verdicts_table', 't_tests_table', 'encoder_chart', 'words_chart', 'every_word_chart', 'study_charts']
 
-# %% ../../nbs/reports/sessions.ipynb #4e847066
+# %% ../../nbs/reports/sessions.ipynb #59eac02e
 import re
 import warnings
 from dataclasses import replace
@@ -20,7 +20,7 @@ from scipy.stats import ttest_rel
 
 from ..data.columns import printable
 from ..evaluation.paired import flags_at_rate
-from ..evaluation.resampling import Estimate, mark_collapsed, over_folds
+from ..evaluation.resampling import Estimate, corrected, mark_collapsed, over_folds
 from ..experiments.folds import Scores
 from .comparison import judge, pair
 from .printing import Plot, plot
@@ -111,19 +111,24 @@ def methods_on(study: Scores, part: str) -> pd.DataFrame:
 def methods_table(study: Scores) -> pd.DataFrame:
     return pd.concat([methods_on(study, part) for part in study.corpora], ignore_index=True)
 
-# %% ../../nbs/reports/sessions.ipynb #4bc4397c
-def at_baseline_fpr(study: Scores) -> pd.DataFrame:
-    "`by_fold`, with each variant's threshold moved to its baseline's FPR in that fold."
-    scores, own = study.scores[study.scores["part"] == study.part], study.by_fold()
+# %% ../../nbs/reports/sessions.ipynb #383875b1
+def at_fpr(study: Scores, rates: pd.DataFrame) -> pd.DataFrame:
+    "`by_fold`, with each threshold moved to its FPR in `rates`, which has folds down and variants across."
+    scores = study.scores[study.scores["part"] == study.part]
     label, moved = study.corpora[study.part].table["label"].to_numpy(), []
     for (variant, fold), rows in scores.groupby(["variant", "fold"], sort=False):
-        fpr, harmless = own["fpr"][study.variants["baseline"][variant], fold], label[rows["row"]] == 0
+        fpr, harmless = rates[variant][fold], label[rows["row"]] == 0
         moved.append(
             rows.assign(score=flags_at_rate(harmless, rows["score"], fpr)) if harmless.any() else rows
         )
     return replace(study, scores=pd.concat(moved)).by_fold()
 
-# %% ../../nbs/reports/sessions.ipynb #ddea2757
+
+def at_baseline_fpr(study: Scores) -> pd.DataFrame:
+    own, baselines = study.by_fold()["fpr"], study.variants["baseline"]
+    return at_fpr(study, pd.DataFrame({variant: own[baseline] for variant, baseline in baselines.items()}))
+
+# %% ../../nbs/reports/sessions.ipynb #45fc77d6
 CLAIMS = {
     "f1_macro": "higher macro-F1",
     "fpr": "lower FPR",
@@ -148,15 +153,15 @@ def verdicts_table(study: Scores, folds: int) -> pd.DataFrame:
     def difference(name: str, pairs: pd.DataFrame) -> Estimate:
         return over_folds(pairs[name] - pairs[f"{name}_against"], folds)
 
-    runs, lines = fold_runs(study).assign(fped_matched=at_baseline_fpr(study)["fped"]), []
-    for names, pairs in _with_baselines(study, runs).items():
-        for name, claim in CLAIMS.items():
-            found, outcome = judge(pairs, partial(difference, name), higher_is_better=name == "f1_macro")
-            lines.append(
-                (*names, claim, found.value, found.low, found.high, pairs["either_collapsed"].sum(), outcome)
-            )
+    compared = _with_baselines(study, fold_runs(study).assign(fped_matched=at_baseline_fpr(study)["fped"]))
+    lines: dict[tuple[str, str], list[tuple[object, ...]]] = {names: [] for names in compared}
+    for name, claim in CLAIMS.items():
+        alone = [judge(pairs, partial(difference, name), name == "f1_macro") for pairs in compared.values()]
+        for (names, pairs), (found, _), outcome in zip(compared.items(), alone, corrected(alone)):
+            collapsed = pairs["either_collapsed"].sum()
+            lines[names].append((*names, claim, found.value, found.low, found.high, collapsed, outcome))
     columns = ["variant", "baseline", "claim", "difference", "low", "high", "collapsed", "verdict"]
-    return pd.DataFrame(lines, columns=columns)
+    return pd.DataFrame([line for each in lines.values() for line in each], columns=columns)
 
 # %% ../../nbs/reports/sessions.ipynb #a576b613
 def t_tests_table(study: Scores, part: str | None = None) -> pd.DataFrame:

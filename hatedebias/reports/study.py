@@ -81,13 +81,14 @@ def _methods_for_a_paper(methods: pd.DataFrame, about: str) -> Table:
     caption = f"Means ± standard deviations over folds and seeds, with rates in percent. {about}"
     return Table(pd.DataFrame(columns), caption, keys=2)
 
-# %% ../../nbs/reports/study.ipynb #2bd5c741
+# %% ../../nbs/reports/study.ipynb #e789be88
 _CAPTIONS = {
     "corpora": "The corpora (Table 1).",
     "swearing": "Swearing (S) in abusive (C) and other (NC) sessions (Table 2).",
     "top_words": "The baseline's most frequent and most bias-inducing words (Table 3).",
     "before_and_after": "FPRD of the baseline's most bias-inducing words (Table 6).",
-    "verdicts": "Each variant minus its baseline, with a 95% interval over folds.",
+    "verdicts": "Each variant minus its baseline, with a 95% interval over folds. A claim's verdicts have "
+    "Holm's correction over the variants.",
 }
 
 
