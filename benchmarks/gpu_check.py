@@ -21,6 +21,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
+from transformers import LlamaConfig, LlamaModel
 
 from benchmarks.baseline import Plain, clf_cl_steps
 from hatedebias import Run, stored_runs
@@ -29,7 +30,7 @@ from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.stages import trial
 from hatedebias.models.devices import autocast, choose_device
-from hatedebias.models.pretrained import load_network, load_tokenizer, quietly
+from hatedebias.models.pretrained import DEMO_SIZES, load_network, load_tokenizer, quietly
 from hatedebias.training.loop import train_stage
 
 # Every strategy and debiaser once, over the fast path, the ordinary path and frozen layers. Batch
@@ -38,6 +39,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "finetune+fgm+threshold": {"radius": 0.05, "fast": False},
     "er+pgd+reweight": {"radius": 0.05, "ascent_steps": 2, "train_layers": 1},
     "mtl+mindiff": {"clip": 1.0},
+    "er+cl": {"lora": 4, "fast": False},
     "clf+cl+groupdro": {},
     "idbr+atc": {"train_layers": 1},
     "repina+fpr-gap": {},
@@ -62,10 +64,21 @@ def without_dropout(folder: Path) -> str:
     return str(folder)
 
 
+def tiny_decoder(folder: Path) -> str:
+    """A Llama with random weights, of the demo encoder's size. It has no dropout."""
+    tokenizer = load_tokenizer("demo")
+    torch.manual_seed(0)
+    with quietly():
+        LlamaModel(LlamaConfig(vocab_size=len(tokenizer), **DEMO_SIZES)).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
 def methods(device: torch.device, folder: Path) -> Outcomes:
     """Each method gives the CPU's scores in float32; and the same bits twice, with dropout, in `auto` precision."""
     data, model = cut_down(open_data("demo"), 256), without_dropout(folder / "encoder")
-    for method, own in METHODS.items():
+    on_a_decoder = {"model": tiny_decoder(folder / "decoder"), "radius": 0.05}
+    for method, own in [*METHODS.items(), ("clf+fgm", on_a_decoder)]:
         exact = {"data": data, "model": model, "dropout": 0, "precision": "float32", **own}
         other = (
             {"fast": not own.get("fast", True)} if device.type == "cpu" else {}
@@ -77,7 +90,8 @@ def methods(device: torch.device, folder: Path) -> Outcomes:
             np.array_equal(once.scores, again.scores),
         )
         repeat = "repeats bit for bit" if same else "DOES NOT REPEAT"
-        yield bool(apart < TOLERANCE and same), f"{method}: {apart:.1e} from the CPU's scores; {repeat}"
+        name = method + " on a decoder" * (own is on_a_decoder) + " with adapters" * ("lora" in own)
+        yield bool(apart < TOLERANCE and same), f"{name}: {apart:.1e} from the CPU's scores; {repeat}"
 
 
 def resume(device: torch.device, folder: Path) -> Outcomes:

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from transformers import PreTrainedModel
 
 import hatedebias
-from benchmarks.gpu_check import METHODS, without_dropout
+from benchmarks.gpu_check import METHODS, tiny_decoder, without_dropout
 from hatedebias import RunError
 from hatedebias.data.catalog import open_data
 from hatedebias.data.demo import demo_posts
@@ -105,6 +105,15 @@ def test_a_card_trains_what_the_cpu_does_and_the_host_waits_once(method, tiny, e
     slack = 10 if method in ("vanilla+idxcb", "de") else 1
     np.testing.assert_allclose(pd.concat(found.losses), pd.concat(expected.losses), atol=slack * 1e-4)
     np.testing.assert_allclose(found.scores, expected.scores, atol=slack * 2e-3)
+
+
+def test_a_decoder_trains_on_a_card(tiny, card, tmp_path):
+    settings = {"data": tiny, "model": tiny_decoder(tmp_path / "decoder"), "dropout": 0, "lora": 2}
+    expected = trial("finetune+fgm", "a", **settings)
+    with card():
+        found = trial("finetune+fgm", "a", **settings, device="cuda")
+    assert isinstance(found.model.offset, OnCard)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=2e-3)
 
 
 def test_rows_from_the_host_and_the_card_can_be_joined(tiny, card):
