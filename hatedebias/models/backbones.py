@@ -67,7 +67,7 @@ def set_margin(stock: Any, weight: Tensor, bias: Tensor) -> bool:
     norms[-1].bias += bias * weight / weight.square().sum()
     return True
 
-# %% ../../nbs/models/backbones.ipynb #bcb48651
+# %% ../../nbs/models/backbones.ipynb #282c3f4b
 LORA_ALPHA = 16  # a scale of 2 at the usual rank of 8
 
 
@@ -91,7 +91,7 @@ def add_adapters(network: Any, rank: int) -> None:
         peft.inject_adapter_in_model(config, network)
     except ValueError as error:
         kind = network.config.model_type
-        raise InputError(f"peft cannot adapt a {kind} model, so leave out lora. It says: {error}") from error
+        raise InputError(f"peft cannot adapt a {kind} model. Leave out lora.") from error
 
 # %% ../../nbs/models/backbones.ipynb #3964d6a9
 def merge_adapters(network: Any) -> None:
