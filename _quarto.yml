@@ -133,6 +133,7 @@ website:
               - models/classifier.ipynb
               - models/scorer.ipynb
               - models/patch.ipynb
+              - models/deployed.ipynb
               - models/serving.ipynb
           - section: Training
             contents:

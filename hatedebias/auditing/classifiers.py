@@ -7,7 +7,7 @@ __all__ = ['ROUNDING', 'DIGEST_BYTES', 'OLD_SAMPLE', 'TRAINED_ON', 'STOCK_PHRASE
            'from_function', 'source_file', 'is_stored', 'open_model', 'Trained', 'read_trained', 'note_state',
            'state_folder', 'trained_of', 'trained_rows']
 
-# %% ../../nbs/auditing/classifiers.ipynb #b7a9f5d2
+# %% ../../nbs/auditing/classifiers.ipynb #a0f559c2
 import base64
 import hashlib
 import importlib.util
@@ -29,6 +29,7 @@ from .log import Log
 from ..data.columns import numbers, parsed, printable
 from ..data.values import is_abusive, is_no_answer, off_scale
 from ..models.labels import positive_labels
+from ..models.patch import PATCH_FILE, is_patch
 from ..models.serving import TextScorer, load
 from ..support.files import cache_folder, file_digest
 from ..support.messages import InputError, RunError, say, unknown
@@ -239,7 +240,7 @@ def read_trained(state: Mapping[str, Any], folder: Path) -> Trained:
     digests = frozenset(packed[start : start + DIGEST_BYTES] for start in range(0, len(packed), DIGEST_BYTES))
     return Trained(bytes.fromhex(record["salt"]), digests, record["complete"])
 
-# %% ../../nbs/auditing/classifiers.ipynb #27d6c081
+# %% ../../nbs/auditing/classifiers.ipynb #27af93cf
 def _note(revision: str) -> Path:
     return cache_folder() / "repairs" / revision
 
@@ -252,7 +253,7 @@ def note_state(revision: str, folder: Path) -> None:
 
 
 def _was_repaired(model: Path) -> bool:
-    config = model / "config.json"
+    config = model / (PATCH_FILE if is_patch(model) else "config.json")
     return config.is_file() and "attributes" in json.loads(config.read_bytes()).get("hatedebias", {})
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Kind', 'UNEVEN_P', 'UNEVEN_RATIO', 'Labelling', 'how_labelled', 'Log', 'read_log']
 
-# %% ../../nbs/auditing/log.ipynb #6d211bbb
+# %% ../../nbs/auditing/log.ipynb #d4761b94
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -34,6 +34,8 @@ from ..data.copies import near_copies
 from ..data.labels import Labelled, leave_out, read_labelled
 from ..data.tables import source_name
 from ..evaluation.estimates import UNLABELLED, Evidence, evidence_of
+from ..models.deployed import DEPLOYED_COLUMNS
+from ..models.serving import needs_deployed
 from ..support.messages import InputError
 
 # %% ../../nbs/auditing/log.ipynb #2e344417
@@ -164,7 +166,7 @@ class Log:
             table=self.table[kept] if len(self.table) else self.table,
         )
 
-# %% ../../nbs/auditing/log.ipynb #2605ccfe
+# %% ../../nbs/auditing/log.ipynb #ea5cb7f5
 def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
     if len(set(map(name_key, options.attributes))) < len(options.attributes):
         raise InputError(f"--attributes names a column twice: {', '.join(options.attributes)}.")
@@ -179,6 +181,8 @@ def _read_rows(options: AuditOptions, every_column: bool) -> Labelled:
     optional = ["text", "author", "label", "prediction", *WEIGHT_COLUMNS, ROW, PARTIAL]
     if not (options.prediction or options.score) and options.model is None:
         optional.append("score")
+    if not options.score and (needs_deployed(options.model) or needs_deployed(options.against)):
+        optional += DEPLOYED_COLUMNS
     old = [options.against] if isinstance(options.against, str) else []
     # What holds a nested score may hold the label that it is the confidence in.
     holders = [name.removesuffix(".score") for name in (options.score or "", *old) if name.endswith(".score")]

@@ -51,7 +51,7 @@ class SliceOptions(Options):
     resamples: Annotated[int, Interval(ge=99, le=1_000_000)] = 9999
     "Shuffles that show how large a gap chance alone gives each attribute."
 
-# %% ../../nbs/auditing/options.ipynb #48465a7e
+# %% ../../nbs/auditing/options.ipynb #34b9078d
 Model: TypeAlias = Union[str, Path, Callable[[list[str]], Any], "TextScorer"]
 Points = Annotated[Share, "a fraction: 0.05 is five points"]
 
@@ -61,12 +61,13 @@ class GateOptions(Options):
     "Gating a release."
 
     against: Model | None = None
-    """An old model, or the column of its scores or decisions. The new one passes if the evidence rules out a loss
-    of more than `tolerance` in overall recall and false positive rate, and no slice is clearly worse."""
+    """An old model or patch, or the column of its scores or decisions. The new one passes if the evidence rules out
+    a loss of more than `tolerance` in overall recall and false positive rate, and no slice is clearly worse."""
     tolerance: Points = 0.05
     "The loss against the old model that is allowed, as a fraction: 0.05 is five points."
     against_threshold: float | str | None = None
-    "The old model's threshold. Without it, the new model's where that applies, or else its own."
+    """The old model's threshold. Without it, the new model's where that applies, or else its own. Against a
+    patch, the deployed model has the one that the patch was fitted with."""
     against_positive: Labels | None = None
     "The old model's labels that mean abusive. Without it, the new model's where they apply, or else its own."
     against_revision: str | None = None
@@ -82,7 +83,7 @@ class GateOptions(Options):
     """Let a gate pass though some rows have no score, if it would whatever their scores were. Such rows, with a
     blank, a word or a code such as -1 among probabilities, are left out of the figures and counted."""
 
-# %% ../../nbs/auditing/options.ipynb #96e8ff80
+# %% ../../nbs/auditing/options.ipynb #b62f77af
 @dataclass(frozen=True)
 class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     """Find whose harmless posts a classifier flags too often, and gate a release on it.
@@ -96,11 +97,11 @@ class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     Dataset. Without it, only the probes run."""
     _: KW_ONLY
     model: Model | None = None
-    """The classifier to run: a folder, a Hub name, an ONNX export, or a Python function from texts to scores,
-    which can be named as `file.py:name`."""
+    """The classifier to run: a folder, a Hub name, an ONNX export, a patch, or a Python function from texts to
+    scores, which can be named as `file.py:name`."""
     score: str | None = None
     """Or the column of a classifier's scores; of several, with commas, the highest decides. Without any of the
-    three, the column `score` if there is one."""
+    three, the column `score` if there is one. With a patch, the deployed scores that it corrects."""
     prediction: str | None = None
     "Or the column of its decisions. Without any of the three, the column `prediction` if there is one."
     threshold: float | str | None = None
@@ -126,7 +127,7 @@ class AuditOptions(GateOptions, SliceOptions, ScoringOptions, GroupOptions):
     """A folder for `audit.html`, `metrics.json` and `predictions.csv`. With `examples`, also `review.csv`: the
     harmed slices' false positives, unmasked, to correct and give to `labels`."""
 
-# %% ../../nbs/auditing/options.ipynb #a5b00414
+# %% ../../nbs/auditing/options.ipynb #75908bd4
 GATES = ("against", "max_gap", "max_excess", "min_recall")
 _OF_A_FILE = (
     "attributes",
@@ -155,6 +156,8 @@ def first_given(options: AuditOptions, names: Sequence[str]) -> str | None:
 
 
 def refuse_conflicts(options: AuditOptions) -> None:
+    from hatedebias.models.serving import needs_deployed
+
     def refuse(names: Sequence[str], message: str) -> None:
         if flag := first_given(options, names):
             raise InputError(message.format(flag))
@@ -166,13 +169,18 @@ def refuse_conflicts(options: AuditOptions) -> None:
     if options.model is None:
         refuse(_OF_A_MODEL, "{} needs a classifier to run. Name one with --model.")
     else:
-        refuse(["prediction", "score"], "Give either --model or {}, not both.")
+        refuse(["prediction"], "Give either --model or {}, not both.")
+        if not (needs_deployed(options.model) or needs_deployed(options.against)):
+            refuse(
+                ["score"],
+                "Give either --model or {}, not both. Only a patch, DIR/model from debias, takes both.",
+            )
     if options.against is None:
         refuse(_OF_THE_OLD, "{} needs an old model. Name one with --against.")
     if not options.attributes:
         refuse(["max_gap"], "{} needs groups. Name their columns with --attributes.")
 
-# %% ../../nbs/auditing/options.ipynb #07648cd7
+# %% ../../nbs/auditing/options.ipynb #8bf97b29
 @dataclass(frozen=True)
 class SampleOptions(ScoringOptions, GroupOptions):
     "Choose the posts to label that will best settle each slice's false positive rate, and the overall recall."
@@ -187,7 +195,8 @@ class SampleOptions(ScoringOptions, GroupOptions):
     model: Model | None = None
     "The classifier to run, as for `audit`. Its `score` and `prediction` are written too."
     score: str | None = None
-    "Or the column of its scores. Without any of the three, the column `score` if there is one."
+    """Or the column of its scores. Without any of the three, the column `score` if there is one. With a patch, the
+    deployed scores that it corrects."""
     prediction: str | None = None
     "Or the column of its decisions. Without any of the three, the column `prediction` if there is one."
     threshold: float | str | None = None

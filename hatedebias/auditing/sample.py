@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['FLAGGED_DOUBT', 'LEAST_FLAGGED', 'MOST_COPIES', 'MOST_BY_AUTHOR', 'SAMPLED', 'chances', 'draw', 'Sample', 'sample']
 
-# %% ../../nbs/auditing/sample.ipynb #2f2befe7
+# %% ../../nbs/auditing/sample.ipynb #14ac20a4
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,8 @@ import numpy as np
 import pandas as pd
 
 from .advice import audit_command
-from .audit import model_threshold
-from .classifiers import open_model
 from .harm import ENOUGH
-from .inputs import Decisions, run_model, saved_decisions
+from .inputs import decide
 from .log import Log, read_log
 from .options import AuditOptions, SampleOptions, refuse_conflicts
 from .text_slices import Choice, choose_slices
@@ -28,6 +26,8 @@ from ..data.tables import read_chunks, source_name
 from ..data.writers import writer_for
 from ..evaluation.estimates import UNLABELLED, Evidence
 from ..evaluation.slices import Slices, from_column, from_masks, join, ratio
+from ..models.deployed import moved_aside
+from ..models.serving import needs_deployed
 from ..support.messages import InputError, say
 from ..support.options import takes
 from ..support.result import Result
@@ -174,7 +174,7 @@ class Sample(Result):
         "What was written, and what to do with it."
         return Document(SAMPLED, **self.metrics)
 
-# %% ../../nbs/auditing/sample.ipynb #91f4ea70
+# %% ../../nbs/auditing/sample.ipynb #5e299aed
 def _refuse_existing(out: str | Path) -> None:
     if Path(out).expanduser().exists():
         raise InputError(
@@ -192,24 +192,16 @@ def _drawable(log: Log, options: SampleOptions) -> int:
     return unlabelled
 
 
-def _decide(log: Log, options: AuditOptions) -> Decisions:
-    if options.model is None:
-        return saved_decisions(log, options)
-    loading = {"revision": options.revision, "max_length": options.max_length}
-    scorer = open_model(options.model, options.model_positive, options.device, **loading)
-    return run_model(scorer, log.texts or [], model_threshold(options.threshold, scorer), options.quiet)
-
-
 def _slices(log: Log, choice: Choice) -> Slices:
     groups = [from_column(group, name) for name, group in log.groups.items()]
     return join(len(log.ids), groups if log.texts is None else [*groups, choice.build(log.texts)])
 
-# %% ../../nbs/auditing/sample.ipynb #269e61b9
+# %% ../../nbs/auditing/sample.ipynb #0d09f71a
 def _choose(options: SampleOptions, reading: AuditOptions) -> Sample:
     whole = read_log(reading)
     _drawable(whole, options)
     choice = Choice() if whole.texts is None else choose_slices(options.slices, options.lexicon)
-    decided = _decide(whole, reading)
+    decided = decide(whole, reading)
     kept, left_out = leave_out(source_name(options.data), {"no score": decided.flagged < 0})
     log, decided = (whole.take(kept), decided.take(kept)) if left_out else (whole, decided)
     for warning in [*choice.warnings, *decided.warnings]:
@@ -230,7 +222,10 @@ def _choose(options: SampleOptions, reading: AuditOptions) -> Sample:
     partial = log.labelling(decided.flagged).kind not in ("none", "even")
     if partial:
         added[PARTIAL] = "yes"
-    posts = _sheet(_own_rows(options, log.ids[rows]), added, options)
+    own = _own_rows(options, log.ids[rows])
+    if needs_deployed(options.model):
+        own = own.rename(columns=moved_aside(own, decided.classifier.columns.get("score")))
+    posts = _sheet(own, added, options)
     command = audit_command(reading, labels=[*label_files(options.labels), options.out])
     return Sample(options.out, posts, unlabelled, int(flagged[rows].sum()), partial, command)
 

@@ -7,8 +7,9 @@ __all__ = ['MOST_CHARACTERS', 'BUCKETS', 'TERM_BUCKETS', 'LONGEST_TERM', 'MOST_T
            'PATCH_FORMAT', 'PATCH_FILE', 'pieces', 'hashed_terms', 'Features', 'unit', 'SentenceEncoder', 'Scale',
            'Linear', 'Patch', 'Deployed', 'is_patch', 'PatchFolder', 'save_patch', 'read_patch']
 
-# %% ../../nbs/models/patch.ipynb #46b8a712
+# %% ../../nbs/models/patch.ipynb #344d73ce
 import json
+import os
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -20,8 +21,6 @@ import regex
 from safetensors.numpy import load_file, save
 from scipy import sparse
 from scipy.special import logit
-from sklearn.feature_extraction import FeatureHasher
-from sklearn.feature_extraction.text import HashingVectorizer
 
 from ..data.columns import reaches
 from .pretrained import load_network, load_tokenizer, loading, quietly, revision_of
@@ -30,7 +29,7 @@ from ..support.files import write_json
 from ..support.messages import InputError, Progress, silent
 from ..support.text import normalise, without_links
 
-# %% ../../nbs/models/patch.ipynb #d720e86e
+# %% ../../nbs/models/patch.ipynb #84b6c009
 _UNSPACED = r"[\p{Han}\p{Hangul}\p{Tibetan}\p{Line_Break=ID}\p{Line_Break=CJ}\p{Line_Break=SA}]"
 _PIECE = regex.compile(rf"[[\p{{L}}\p{{M}}\p{{N}}_]--{_UNSPACED}]+|\S", regex.V1)
 MOST_CHARACTERS = 5000  # read of each post
@@ -46,16 +45,22 @@ def pieces(form: str) -> list[str]:
 
 
 def _hashed(forms: Sequence[str], buckets: int, **reading: object) -> sparse.csr_array:
+    from sklearn.feature_extraction.text import (
+        HashingVectorizer,
+    )  # slow to import, and `load` asks `is_patch`
+
     hasher = HashingVectorizer(
         n_features=buckets, binary=True, alternate_sign=False, lowercase=False, dtype=np.float32, **reading
     )
     return sparse.csr_array(hasher.transform(forms))
 
-# %% ../../nbs/models/patch.ipynb #b68696ba
+# %% ../../nbs/models/patch.ipynb #dfddda5c
 TERM_BUCKETS, LONGEST_TERM = 2**31 - 1, 6
 
 
 def hashed_terms(terms: Iterable[str]) -> np.ndarray:
+    from sklearn.feature_extraction import FeatureHasher
+
     phrases = [" ".join(pieces(normalise(term))[:LONGEST_TERM]) for term in terms]
     return np.unique(FeatureHasher(TERM_BUCKETS, input_type="string").transform([phrases]).indices)
 
@@ -84,7 +89,7 @@ class Features:
         matches = np.r_[0, np.isin(self.phrases.indices, terms).cumsum()]
         return np.diff(matches[self.phrases.indptr]) > 0
 
-# %% ../../nbs/models/patch.ipynb #0cd5a4df
+# %% ../../nbs/models/patch.ipynb #fb079229
 MOST_TOKENS, TOKENS_A_BATCH = 256, 2048
 
 
@@ -98,7 +103,8 @@ class SentenceEncoder:
     def __init__(self, name: str, revision: str | None = None, device: str = "auto") -> None:
         from hatedebias.models.devices import choose_device  # a patch without an encoder needs no torch
 
-        self.name, self.revision, self._lock = name, revision_of(name, revision), threading.Lock()
+        self.name, self.revision = name, revision_of(name, revision)
+        self._locks: dict[int, threading.Lock] = {}  # one for each process, since a fork copies a held lock
         self.network = load_network(name, self.revision).to(choose_device(device)).eval()
         self.tokenizer = load_tokenizer.__wrapped__(name, self.revision)
         self.max_length = min(token_limit(self.network, self.tokenizer) or MOST_TOKENS, MOST_TOKENS)
@@ -108,7 +114,7 @@ class SentenceEncoder:
 
         from hatedebias.models.tokens import by_length, tokenize
 
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             tokens = tokenize(
                 self.tokenizer, [text or " " for text in texts], self.max_length, self.network.device
             )
@@ -229,14 +235,14 @@ class PatchFolder:
             )
         return self.patch(features, self.scale(scores))
 
-# %% ../../nbs/models/patch.ipynb #bee50b4f
+# %% ../../nbs/models/patch.ipynb #517c390e
 def save_patch(saved: PatchFolder, folder: Path) -> None:
     linear, encoder, named = saved.patch.linear, saved.encoder, None
     ngrams = np.broadcast_to(np.float32(linear.ngrams), 2 * BUCKETS)
     arrays = {"buckets": np.flatnonzero(ngrams).astype(np.int32), "ngrams": ngrams[ngrams != 0]}
     arrays |= {"embedding": np.asarray(linear.embedding, np.float32)} if np.ndim(linear.embedding) else {}
     arrays |= {f"terms.{number}": terms for number, (terms, _) in enumerate(saved.patch.shifts)}
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "patch.safetensors").write_bytes(save(arrays))
     if encoder and Path(encoder.name).expanduser().is_dir():
         with quietly():

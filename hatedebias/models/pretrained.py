@@ -35,7 +35,7 @@ from hatedebias.models.model_files import (
 from ..support.files import digest, file_digest
 from ..support.messages import InputError
 
-# %% ../../nbs/models/pretrained.ipynb #25940e06
+# %% ../../nbs/models/pretrained.ipynb #827c8d84
 def revision_of(model: str, revision: str | None = None) -> str:
     "The commit or digest that `model` stands for, at `revision` if one is named."
     if model == "demo":
@@ -45,10 +45,13 @@ def revision_of(model: str, revision: str | None = None) -> str:
         return folder_of(model, revision).name
     if (folder / "state.json").is_file() and (folder / "model").is_dir():
         raise InputError(f"{model} holds the output of debias. The model itself is {folder / 'model'}.")
-    if not any((folder / name).is_file() for name in (CONFIG, ADAPTER_CONFIG, "head.json", "serving.json")):
+    holds_encoder = any((folder / name).is_file() for name in ("head.json", "patch.json"))
+    if not (
+        holds_encoder or any((folder / name).is_file() for name in (CONFIG, ADAPTER_CONFIG, "serving.json"))
+    ):
         refuse_other_tools(model, folder)
         raise InputError(f"The folder {model!r} holds no model: it has no config.json.")
-    inner = sorted(folder.glob("encoder/*")) if (folder / "head.json").is_file() else []
+    inner = sorted(folder.glob("encoder/*")) if holds_encoder else []
     files = [file for file in [*sorted(folder.iterdir()), *inner] if file.is_file() and file.suffix != ".md"]
     parts = [(file.name, file_digest(file)) for file in files]
     with loading(model):

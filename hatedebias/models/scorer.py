@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['RATING_SLOPE', 'HEAD_FORMAT', 'ACTIVATIONS', 'Readout', 'WholeModel', 'Scorer', 'with_own_head', 'load_scorer',
-           'torch_engine']
+           'use_threads', 'torch_engine']
 
-# %% ../../nbs/models/scorer.ipynb #6e8da0df
+# %% ../../nbs/models/scorer.ipynb #da4acc1c
 import json
 import math
 import os
@@ -30,6 +30,7 @@ from .devices import choose_device, explain_memory
 from .encoder import Encoder, EncoderSpec
 from .fast import is_stock
 from .labels import output_kind, positive_labels
+from .patch import is_patch
 from hatedebias.models.pretrained import (
     load_network,
     load_tokenizer,
@@ -214,7 +215,7 @@ def _read_head(folder: Path) -> tuple[nn.Sequential, bool]:
         layers.load_state_dict(load_file(folder / "head.safetensors"))
     return layers, record.get("last_token", False)
 
-# %% ../../nbs/models/scorer.ipynb #4dfd82f8
+# %% ../../nbs/models/scorer.ipynb #d26b1cd1
 def load_scorer(
     model: str | Path,
     positive: Any = None,
@@ -238,6 +239,10 @@ def load_scorer(
         raise InputError(
             f"{model} is an ONNX export, which can only score. Give the model that it was made from."
         )
+    if is_patch(model):
+        raise InputError(
+            f"{model} is a patch, which has no network to train. `hatedebias.load` scores with it."
+        )
     revision = revision_of(model, revision)
     own_head = (folder / "head.json").is_file()
     network = load_network(str(folder / "encoder") if own_head else model, revision, classifier=not own_head)
@@ -260,7 +265,7 @@ def _stock_scorer(spec: EncoderSpec, network: Any, tokenizer: Any, positive: Any
             parameter.requires_grad_(True)
     return Scorer(encoder, outputs, Readout(network.config, positive), network.save_pretrained)
 
-# %% ../../nbs/models/scorer.ipynb #d9347629
+# %% ../../nbs/models/scorer.ipynb #53722311
 @cache
 def _first_process() -> int:
     "The process that first loaded a model. Any that is forked from it keeps to one thread."
@@ -269,12 +274,17 @@ def _first_process() -> int:
     return os.getpid()
 
 
+def use_threads(threads: int | None) -> None:
+    "Ready torch to serve, in this process and in any that is forked from it."
+    if _first_process() == os.getpid() and threads:
+        torch.set_num_threads(threads)
+
+
 def torch_engine(scorer: Scorer, threads: int | None = None) -> Engine:
     "`scorer` as an engine that any thread, and any forked process, may call."
     locks: dict[int, threading.Lock] = {}  # one for each process
     unknown = scorer.encoder.tokenizer.unk_token_id
-    if _first_process() == os.getpid() and threads:
-        torch.set_num_threads(threads)
+    use_threads(threads)
     scorer.release()
 
     def engine(texts: list[str]) -> tuple[np.ndarray, dict[str, int]]:

@@ -5,17 +5,18 @@
 # %% auto #0
 __all__ = ['CHECK', 'MODEL_ORIGIN', 'INT8_LIMITS', 'EXPORTED', 'Check', 'compare_scores', 'Exported', 'write_export', 'export']
 
-# %% ../../nbs/shipping/export.ipynb #539850bc
+# %% ../../nbs/shipping/export.ipynb #b6b5cfb8
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import expit, logit
 
 from ..auditing.classifiers import TRAINED_ON, note_state, state_folder, trained_rows
 from ..auditing.gate import Gate, Outcome
-from ..auditing.inputs import Decisions
+from ..auditing.inputs import Decisions, decide
 from ..auditing.log import Log, read_log
 from ..auditing.measures import measure
 from ..auditing.options import AuditOptions
@@ -25,10 +26,11 @@ from ..data.columns import column
 from ..data.labels import leave_out
 from ..data.options import TableOptions
 from ..data.tables import source_name
+from ..models.patch import Linear, is_patch, save_patch
 from ..models.pretrained import revision_of
 from ..models.scorer import Scorer, load_scorer
-from ..models.serving import as_texts, describe, load, onnx_extra
-from .card import Provenance, copy_card, model_name, write_card
+from ..models.serving import PatchScorer, as_texts, describe, load, onnx_extra
+from .card import Provenance, copy_card, model_name, write_card, write_patch_card
 from .onnx_folder import write_onnx
 from .options import ExportOptions
 from .run_model import describe_run, find_run, save_run
@@ -115,11 +117,17 @@ def compare_scores(
         labels_needed=result.labels_needed,
     )
 
-# %% ../../nbs/shipping/export.ipynb #6a8733b5
-def _read_posts(options: ExportOptions) -> Log:
-    names = "text", "positive", "label_cut", "encoding", "author", "weight", "labels"
+# %% ../../nbs/shipping/export.ipynb #0ed0a65a
+def _reading(options: ExportOptions) -> AuditOptions:
+    names = "text", "positive", "label_cut", "encoding", "author", "weight", "labels", "quiet"
     reading = {name: getattr(options, name) for name in names}
-    log = read_log(AuditOptions(options.check, label=options.label or "label", **reading))
+    if is_patch(options.run):
+        reading |= {"model": options.run, "score": options.score, "model_positive": options.model_positive}
+    return AuditOptions(options.check, label=options.label or "label", **reading)
+
+
+def _read_posts(options: ExportOptions) -> Log:
+    log = read_log(_reading(options))
     if not len(log.ids):
         raise InputError(f"{source_name(options.check)} has no posts to check the export on.")
     if options.label not in (None, "none") and log.label is None:
@@ -127,10 +135,13 @@ def _read_posts(options: ExportOptions) -> Log:
     return log
 
 
+def _without(log: Log, reasons: dict[str, np.ndarray], options: ExportOptions) -> tuple[Log, np.ndarray]:
+    kept, left_out = leave_out(source_name(options.check), reasons)
+    return replace(log.take(kept), left_out={**log.left_out, **left_out}), kept
+
+
 def _check(log: Log, choice: Choice, name: str, source: Scorer, draft: Path, options: ExportOptions) -> Check:
-    trained = trained_rows(name, source.revision, log)
-    kept, left_out = leave_out(source_name(options.check), {TRAINED_ON: trained})
-    log = replace(log.take(kept), left_out={**log.left_out, **left_out})
+    log, _ = _without(log, {TRAINED_ON: trained_rows(name, source.revision, log)}, options)
     texts = as_texts(log.texts or [])
     with progress_bar(options.quiet) as report:
         before = source.score(texts, lambda done, _: report(0.7 * done, "Checking"))
@@ -227,8 +238,57 @@ class Exported(Result):
     def document(self) -> Document:
         return Document(EXPORTED + CHECK if self.check or self.int8 else EXPORTED, **vars(self))
 
-# %% ../../nbs/shipping/export.ipynb #752a4bcd
+# %% ../../nbs/shipping/export.ipynb #33e7dd66
+def _check_patch(log: Log, choice: Choice, source: PatchScorer, draft: Path, options: ExportOptions) -> Check:
+    trained, reading = trained_rows(source.name, source.revision, log), _reading(options)
+    before, after = (
+        decide(log, reading, one, "Checking").score for one in (source, load(draft, device="cpu"))
+    )
+    assert before is not None and after is not None
+    log, kept = _without(log, {TRAINED_ON: trained, "no score": np.isnan(before)}, options)
+    moved = expit(logit(before[kept]) - logit(source.threshold))
+    return compare_scores(log, moved, after[kept], options.tolerance, choice)
+
+
+def _export_patch(draft: Path, log: Log | None, choice: Choice, options: ExportOptions) -> Exported:
+    source = load(str(options.run), threshold=options.threshold, revision=options.revision, device="cpu")
+    assert isinstance(source, PatchScorer)
+    if not 0 < source.threshold < 1:
+        raise InputError(f"threshold must be between 0 and 1 for a patch, not {source.threshold:g}.")
+    if not options.quiet:
+        say(str(source))
+    patch = source.saved.patch
+    linear = patch.linear + Linear(bias=-float(logit(source.threshold)))
+    saved = replace(source.saved, patch=replace(patch, linear=linear))
+    save_patch(saved, draft)
+    check = None if log is None else _check_patch(log, choice, source, draft, options)
+    origin = _describe_model(source.name, source.revision, draft).origin
+    write_patch_card(draft, saved, Provenance(origin, [Document(CHECK, check=check)]))
+    return Exported(
+        folder=Path(options.out).expanduser(),
+        stock=False,
+        source=model_name(source.name),
+        revision=source.revision,
+        model_positive=source.positive,
+        format="patch",
+        int8=False,
+        check=check,
+    )
+
+# %% ../../nbs/shipping/export.ipynb #28c50656
 def _refuse_early(stored: Run | None, options: ExportOptions) -> None:
+    if is_patch(options.run):
+        if options.format == "onnx":
+            raise InputError(
+                f"{options.run} is a patch, which has no ONNX form. Leave out --format, and serve it with "
+                "hatedebias.load. For ONNX, repair a Transformers model without --patch, and export that."
+            )
+        if options.model_positive is not None and options.check is None:
+            raise InputError(
+                "With a patch, --model-positive chooses among the classes in the scores of --check."
+            )
+    elif options.score is not None:
+        raise InputError("--score is for a patch. Any other model scores the posts of --check itself.")
     if options.format == "onnx":
         onnx_extra("onnxruntime")
         onnx_extra("onnx_ir")
@@ -236,6 +296,33 @@ def _refuse_early(stored: Run | None, options: ExportOptions) -> None:
         raise InputError("--revision is for a model on the Hub. A stored run has its own.")
     if options.lexicon is not None and options.check is None and not _has_lexicon(stored):
         raise InputError("--lexicon is for a stored run that was trained with one, or for --check.")
+
+# %% ../../nbs/shipping/export.ipynb #58e47a65
+def _export_network(
+    stored: Run | None, source: str, draft: Path, log: Log | None, choice: Choice, options: ExportOptions
+) -> Exported:
+    if stored:
+        save_run(stored, Path(source), options.device, options.plugins, _retraining(stored, options))
+    scorer, by_batch = _write_model(source, draft, options)
+    shutil.rmtree(draft / ".run", ignore_errors=True)
+    if not (options.quiet or stored):
+        say(describe(source, scorer.revision, scorer.readout.positive))
+    check = None if log is None else _check(log, choice, source, scorer, draft, options)
+
+    about = describe_run(stored) if stored else _describe_model(source, scorer.revision, draft)
+    figures = [Document(CHECK, check=check), *about.figures]
+    limits = [Document(INT8_LIMITS, by_batch=by_batch), *about.limits] if options.int8 else about.limits
+    write_card(draft, scorer, Provenance(about.origin, figures, limits))
+    return Exported(
+        folder=Path(options.out).expanduser(),
+        stock=(draft / "config.json").is_file(),
+        source=stored.folder.name if stored else model_name(source),
+        revision=scorer.revision,
+        model_positive=scorer.readout.positive,
+        format=options.format,
+        int8=options.int8,
+        check=check,
+    )
 
 
 def write_export(options: ExportOptions) -> Exported:
@@ -245,30 +332,12 @@ def write_export(options: ExportOptions) -> Exported:
     choice = Choice() if log is None or log.label is None else choose_slices(lexicon=options.lexicon)
     with publish_new(options.out) as draft:
         source = str(draft / ".run" if stored else options.run)
-        if stored:
-            save_run(stored, Path(source), options.device, options.plugins, _retraining(stored, options))
-        scorer, by_batch = _write_model(source, draft, options)
-        shutil.rmtree(draft / ".run", ignore_errors=True)
-        if not (options.quiet or stored):
-            say(describe(source, scorer.revision, scorer.readout.positive))
-        check = None if log is None else _check(log, choice, source, scorer, draft, options)
-
-        about = describe_run(stored) if stored else _describe_model(source, scorer.revision, draft)
-        figures = [Document(CHECK, check=check), *about.figures]
-        limits = [Document(INT8_LIMITS, by_batch=by_batch), *about.limits] if options.int8 else about.limits
-        write_card(draft, scorer, Provenance(about.origin, figures, limits))
-        result = Exported(
-            folder=Path(options.out).expanduser(),
-            stock=(draft / "config.json").is_file(),
-            source=stored.folder.name if stored else model_name(source),
-            revision=scorer.revision,
-            model_positive=scorer.readout.positive,
-            format=options.format,
-            int8=options.int8,
-            check=check,
-        )
+        if is_patch(options.run):
+            result = _export_patch(draft, log, choice, options)
+        else:
+            result = _export_network(stored, source, draft, log, choice, options)
         write_json(draft / "export.json", result.metrics)
-        if state := state_folder(source, scorer.revision):
+        if state := state_folder(source, result.revision):
             note_state(revision_of(str(draft)), state)
     return result
 

@@ -24,7 +24,7 @@ from ..support.options import Share
 if TYPE_CHECKING:
     from hatedebias.store.runs import Run
 
-# %% ../../nbs/shipping/options.ipynb #95a0093c
+# %% ../../nbs/shipping/options.ipynb #ecbe28e2
 @dataclass(frozen=True)
 class PredictOptions(ScoringOptions, FileOptions):
     "Add a score and a decision to every row of a file."
@@ -32,10 +32,16 @@ class PredictOptions(ScoringOptions, FileOptions):
     data: Data
     "A CSV, TSV, xlsx, JSON or Parquet file, or a folder of parts. In Python, also a DataFrame or a Dataset."
     model: str | Path
-    "A classifier's folder, its name on the Hub, or an ONNX export."
+    "A classifier's folder, its name on the Hub, an ONNX export, or a patch."
     out: str | Path
     "A .csv, .tsv, .xlsx, .jsonl or .parquet file for the rows, with `score` and `prediction` added."
     _: KW_ONLY
+    score: str | None = None
+    """For a patch, the column of the deployed model's scores, read as by `audit`. Without it, the patch runs that
+    model, or if it knows of none, reads `deployed_score` or `score`."""
+    label: str | None = None
+    """For a patch, the column of true labels, or `none`. It is asked for only if the scores could be a classifier's
+    confidence in the column `label`."""
     threshold: float | None = None
     "Flag from this score up. Without it, 0.5. A model that gives ratings needs one."
     prefix: str = ""
@@ -45,19 +51,19 @@ class PredictOptions(ScoringOptions, FileOptions):
     precision: Literal["float32", "bfloat16"] = "float32"
     "bfloat16 is faster on hardware that has it, and moves scores slightly."
 
-# %% ../../nbs/shipping/options.ipynb #ea4c340a
+# %% ../../nbs/shipping/options.ipynb #f0695a55
 @dataclass(frozen=True)
 class ExportOptions(ModelOptions, TableOptions):
     "Write a stored run or a model as a folder to deploy, with a card."
 
     run: Union["Run", str, Path]
-    """A stored run (its folder, or that folder's name), a classifier's folder, or its name on the Hub. An
-    adapter is merged into its base."""
+    """A stored run (its folder, or that folder's name), a classifier's folder, its name on the Hub, or a patch.
+    An adapter is merged into its base."""
     out: str | Path
     "A new or empty folder for the model."
     _: KW_ONLY
     format: Literal["transformers", "onnx"] = "transformers"
-    "`onnx` runs with only onnxruntime and tokenizers, and needs the `onnx` extra."
+    "`onnx` runs with only onnxruntime and tokenizers, and needs the `onnx` extra. A patch stays a patch."
     int8: bool = False
     "Round an ONNX model to 8-bit integers, which is smaller and faster."
     threshold: float | None = None
@@ -68,6 +74,8 @@ class ExportOptions(ModelOptions, TableOptions):
     of `audit --against`."""
     tolerance: Annotated[Share, "a fraction: 0.05 is five points"] = 0.05
     "The loss in recall or in false positive rate that the check allows, as a fraction."
+    score: str | None = None
+    "For a patch, the column of `check` that has the deployed model's scores, as for `audit`."
     weight: str | None = None
     "The column that says how many posts each row of `check` stands for, as for `audit`."
     labels: Data = None
@@ -88,7 +96,7 @@ class ExportOptions(ModelOptions, TableOptions):
         super().__post_init__()
         if self.int8 and self.format != "onnx":
             raise InputError("--int8 needs --format onnx.")
-        for name in ("tolerance", "weight", "labels") if self.check is None else ():
+        for name in ("tolerance", "score", "weight", "labels") if self.check is None else ():
             if getattr(self, name) is not None and (
                 name != "tolerance" or self.tolerance != ExportOptions.tolerance
             ):

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['PREDICTED', 'CHUNK_ROWS', 'Predicted', 'write_predictions', 'predict']
 
-# %% ../../nbs/shipping/predict.ipynb #1488e6b2
+# %% ../../nbs/shipping/predict.ipynb #5517ee24
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,14 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from ..data.columns import column, has_column
+from ..auditing.inputs import deployed_column, deployed_scores
+from ..data.columns import column, column_names, has_column, name_key
 from ..data.formats import cell_text, cell_values
-from ..data.tables import read_chunks
+from ..data.tables import read_chunks, source_name
 from ..data.writers import Chunks, writer_for
-from ..models.serving import TextScorer, load
+from ..models.deployed import moved_aside
+from ..models.patch import is_patch
+from ..models.serving import PatchScorer, TextScorer, as_texts, load
 from .options import PredictOptions
 from ..support.messages import InputError, say
 from ..support.options import as_list, takes
@@ -28,10 +31,11 @@ from ..support.result import Result
 from ..support.templates import Document
 from ..support.writer import publish_file
 
-# %% ../../nbs/shipping/predict.ipynb #9a18ffb8
+# %% ../../nbs/shipping/predict.ipynb #25d44806
 @dataclass(frozen=True, repr=False)
 class Predicted(Result):
-    "What was written to `out`. `truncated` is the share of posts that were longer than the model reads."
+    """What was written to `out`. `truncated` is the share of posts that were longer than the model reads,
+    `unscored` counts the rows with no deployed score, and `renamed` has the new names of the file's own columns."""
 
     out: str | Path
     rows: int
@@ -39,6 +43,8 @@ class Predicted(Result):
     truncated: float
     revision: str
     model_positive: list[str]
+    unscored: int
+    renamed: dict[str, str]
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -50,9 +56,34 @@ class Predicted(Result):
 
 PREDICTED = """
 Wrote {{ rows|count }} rows to {{ out }}: {{ flagged|count }} flagged, {{ truncated|percent(1) }}% cut short.
+{% if unscored %}
+
+Rows with no deployed score: {{ unscored|count }}. Their score and prediction are blank: they were not cleared.
+{% endif %}
+{% for old, new in renamed.items() %}
+
+The file's own column {{ old }} is kept as {{ new }}.
+{% endfor %}
 """
 
-# %% ../../nbs/shipping/predict.ipynb #11fb0b70
+# %% ../../nbs/shipping/predict.ipynb #7b081b65
+def _read_deployed(patch: PatchScorer, first: pd.DataFrame, name: str, options: PredictOptions) -> np.ndarray:
+    "The deployed score of every row. `first` is the table's first chunk."
+    label = [] if options.label in (None, "none") else [str(options.label)]
+    wanted = [options.text, *column_names(first, name), *label]
+    classes = ["prediction", "label", *([name.removesuffix(".score")] if name.endswith(".score") else [])]
+    chunks = read_chunks(options.data, wanted, encoding=options.encoding, only=True, optional=classes)
+    table = pd.concat(chunk.loc[:, chunk.columns.map(name_key) != name_key(options.text)] for chunk in chunks)
+    names = {"score": name} | ({"label": label[0]} if label else {})
+    scores, used = deployed_scores(table, names, patch.saved.scale, model_positive=options.model_positive)
+    if used.get("confidence_in") == "label" and options.label is None:
+        raise InputError(
+            "That holds only if the column `label` is the classifier's. If it is, give --label none. If it has true "
+            "labels, give --label label."
+        )
+    return scores
+
+# %% ../../nbs/shipping/predict.ipynb #001377d1
 CHUNK_ROWS = 2048
 
 
@@ -62,25 +93,71 @@ class _Scoring:
 
     scorer: TextScorer
     options: PredictOptions
+    deployed: np.ndarray | None = None
+    renamed: dict[str, str] = field(default_factory=dict)
     rows: int = 0
     flagged: int = 0
+    unscored: int = 0
 
     def __call__(self, chunks: Chunks) -> Iterator[pd.DataFrame]:
         with tqdm(unit=" rows", disable=self.options.quiet, delay=5, mininterval=5) as bar:
             for chunk in chunks:
-                score = self.scorer.score(map(cell_text, cell_values(column(chunk, self.options.text))))
-                flagged = self.scorer.decide(score).astype(np.int64)
+                score = self._score(as_texts(map(cell_text, cell_values(column(chunk, self.options.text)))))
+                missing = np.isnan(score)
+                flagged = np.zeros(len(score), np.int64)
+                flagged[~missing] = self.scorer.decide(score[~missing])
                 self.rows += len(chunk)
                 self.flagged += int(flagged.sum())
+                self.unscored += int(missing.sum())
                 bar.update(len(chunk))
                 short = score.astype(str).astype(float)  # float32's own digits, and no more
-                yield chunk.assign(**dict(zip(_new_columns(self.options), (short, flagged))))
+                decisions = (
+                    flagged
+                    if self.deployed is None
+                    else pd.array(np.where(missing, None, flagged), "int64[pyarrow]")
+                )
+                added = dict(zip(_new_columns(self.options), (short, decisions)))
+                yield chunk.rename(columns=self.renamed).assign(**added)
+
+    def _score(self, texts: list[str]) -> np.ndarray:
+        if self.deployed is None or not isinstance(self.scorer, PatchScorer):
+            return self.scorer.score(texts)
+        if self.rows + len(texts) > len(self.deployed):
+            raise InputError(f"{source_name(self.options.data)} grew while it was read. Give a copy of it.")
+        return self.scorer.correct(texts, self.deployed[self.rows : self.rows + len(texts)])
 
 
 def _new_columns(options: PredictOptions) -> list[str]:
     return [f"{options.prefix}score", f"{options.prefix}prediction"]
 
-# %% ../../nbs/shipping/predict.ipynb #4a12da95
+# %% ../../nbs/shipping/predict.ipynb #ea471f87
+def _prepare(first: pd.DataFrame, options: PredictOptions) -> _Scoring:
+    "Check the options against the table's `first` chunk, and load the model."
+    patching = is_patch(options.model)
+    if not patching and (options.score or options.label):
+        flag = "--score" if options.score else "--label"
+        raise InputError(f"{flag} is for a patch, DIR/model from debias, and {options.model} is not one.")
+    for name in _new_columns(options) if options.prefix or not patching else ():
+        if has_column(first, name):
+            raise InputError(
+                f"There is a column {name!r} already. Name the new ones apart, as in --prefix new_."
+            )
+    positive = None if options.model_positive is None or patching else as_list(options.model_positive)
+    loading = ("threshold", "revision", "max_length", "device", "precision")
+    scorer = load(options.model, positive, **{name: getattr(options, name) for name in loading})
+    if not options.quiet:
+        say(str(scorer))
+    if not isinstance(scorer, PatchScorer):
+        return _Scoring(scorer, options)
+    read = deployed_column(scorer, first, options.score, options.model_positive)
+    if not (options.quiet or options.score):
+        say(
+            f"The deployed scores come from {f'the column {read}' if read else 'running the deployed model'}."
+        )
+    deployed = None if read is None else _read_deployed(scorer, first, read, options)
+    return _Scoring(scorer, options, deployed, {} if options.prefix else moved_aside(first, read))
+
+# %% ../../nbs/shipping/predict.ipynb #389f050c
 def write_predictions(options: PredictOptions) -> Predicted:
     write = writer_for(options.data, options.out)
     with publish_file(options.out, [options.data, options.model]) as path:
@@ -88,35 +165,21 @@ def write_predictions(options: PredictOptions) -> Predicted:
             options.data, [options.text], encoding=options.encoding, size=CHUNK_ROWS, typed=True
         )
         first = next(chunks)
-        for name in _new_columns(options):
-            if has_column(first, name):
-                raise InputError(
-                    f"There is a column {name!r} already. Name the new ones apart, as in --prefix new_."
-                )
-        scorer = load(
-            options.model,
-            None if options.model_positive is None else as_list(options.model_positive),
-            threshold=options.threshold,
-            revision=options.revision,
-            max_length=options.max_length,
-            device=options.device,
-            precision=options.precision,
-        )
-        if not options.quiet:
-            say(str(scorer))
-        scoring = _Scoring(scorer, options)
+        scoring = _prepare(first, options)
         write(path, scoring(chain([first], chunks)), options.verbatim)
+    scorer = scoring.scorer
     for warning in scorer.warnings:
         say(f"Warning: {warning}")
-    return Predicted(
-        options.out, scoring.rows, scoring.flagged, scorer.truncated, scorer.revision, scorer.positive
-    )
+    figures = scoring.rows, scoring.flagged, scorer.truncated, scorer.revision, scorer.positive
+    return Predicted(options.out, *figures, scoring.unscored, scoring.renamed)
 
-# %% ../../nbs/shipping/predict.ipynb #2cad05aa
+# %% ../../nbs/shipping/predict.ipynb #87954ab1
 @takes(PredictOptions)
 def predict(options: PredictOptions) -> dict[str, Any]:
     """Returns:
-        `rows`, `flagged`, the share `truncated`, and the model's `revision` and `model_positive` labels.
+        `rows`, `flagged`, the share `truncated`, and the model's `revision` and `model_positive` labels. With
+        a patch, `unscored` counts the rows that had no deployed score, and `renamed` maps the file's own `score`
+        and `prediction` to the names that they were kept under.
 
     Example:
         done = hatedebias.predict("posts.csv", "july/model", "scored.parquet")
