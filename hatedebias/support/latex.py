@@ -37,7 +37,7 @@ def as_latex(value: object) -> str:
     text = regex.sub(r"^[\[*]", r"{\g<0>}", text)  # it would be read as part of the \\ or \item before it
     return rf"\textbf{{{text}}}" if isinstance(value, Bold) else text
 
-# %% ../../nbs/support/latex.ipynb #59eba84e
+# %% ../../nbs/support/latex.ipynb #ccc3f1ec
 _LATIN = "\x00-\x7f¡-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žȘ-ț–—‘’‚“”„†‡•…€"
 _CYRILLIC = "Ё-ЌЎ-яё-ќўџҐ-ғҖ-қҠ-ңҪҫҮ-ҳҶҷҺһӘәӨө"
 _IN_T2A = r"{\ifdefined\Umathchar\else\fontencoding{T2A}\selectfont\fi %s}"  # LuaLaTeX and XeLaTeX skip it
@@ -50,7 +50,7 @@ def with_preamble(body: str) -> str:
             f"% Needs {_PACKAGES} \\usepackage{{fontspec}}\n"
             "% Some names are in a script that pdfLaTeX lacks. Compile with lualatex or xelatex, and choose a\n"
             "% font that has it, such as \\setmainfont{Noto Serif CJK SC} for Chinese. For Arabic or Hebrew,\n"
-            f"% use lualatex and add \\usepackage[bidi=basic]{{babel}}.\n{body}"
+            f"% use lualatex and add \\usepackage[bidi=basic]{{babel}}; for Arabic, give the font [Script=Arabic] too.\n{body}"
         )
     body, words = regex.subn(f"[{_CYRILLIC}]+", lambda found: _IN_T2A % found[0], body)
     return f"% Needs {_PACKAGES} \\usepackage[{'T2A,T1' if words else 'T1'}]{{fontenc}}\n{body}"
