@@ -37,7 +37,7 @@ def as_latex(value: object) -> str:
     text = regex.sub(r"^[\[*]", r"{\g<0>}", text)  # it would be read as part of the \\ or \item before it
     return rf"\textbf{{{text}}}" if isinstance(value, Bold) else text
 
-# %% ../../nbs/support/latex.ipynb #ccc3f1ec
+# %% ../../nbs/support/latex.ipynb #127cc619
 _LATIN = "\x00-\x7f¡-ĥĨ-ķĹ-ľŁ-ňŊ-ťŨ-žȘ-ț–—‘’‚“”„†‡•…€"
 _CYRILLIC = "Ё-ЌЎ-яё-ќўџҐ-ғҖ-қҠ-ңҪҫҮ-ҳҶҷҺһӘәӨө"
 _IN_T2A = r"{\ifdefined\Umathchar\else\fontencoding{T2A}\selectfont\fi %s}"  # LuaLaTeX and XeLaTeX skip it
@@ -50,7 +50,8 @@ def with_preamble(body: str) -> str:
             f"% Needs {_PACKAGES} \\usepackage{{fontspec}}\n"
             "% Some names are in a script that pdfLaTeX lacks. Compile with lualatex or xelatex, and choose a\n"
             "% font that has it, such as \\setmainfont{Noto Serif CJK SC} for Chinese. For Arabic or Hebrew,\n"
-            f"% use lualatex and add \\usepackage[bidi=basic]{{babel}}; for Arabic, give the font [Script=Arabic] too.\n{body}"
+            "% use lualatex and \\usepackage[bidi=basic]{babel}, and for Arabic give the font [Script=Arabic].\n"
+            + body
         )
     body, words = regex.subn(f"[{_CYRILLIC}]+", lambda found: _IN_T2A % found[0], body)
     return f"% Needs {_PACKAGES} \\usepackage[{'T2A,T1' if words else 'T1'}]{{fontenc}}\n{body}"
@@ -120,7 +121,7 @@ def _column(heading: object, values: pd.Series, side: str, letters: int) -> Colu
     widths = (_width(line) + (indent if i else 0) for cell in cells for i, line in enumerate(cell))
     return Column(cells, side, GAP + max(widths))
 
-# %% ../../nbs/support/latex.ipynb #eb066ef5
+# %% ../../nbs/support/latex.ipynb #119bcfb6
 Panel = Sequence[Column]
 NAME_LETTERS = (24, 18, 14)
 SQUEEZED = (10, 6, 3)  # breaks most words, so only if nothing else fits
@@ -144,10 +145,10 @@ def _heights(panel: Panel) -> list[float]:
 
 def _layout(cells: pd.DataFrame, keys: int) -> list[Panel]:
     columns = list(cells.items())
-    others = [_column(*column, "r", CELL_LETTERS) for column in columns[keys:]]
+    others = [_column(heading, values, "r", CELL_LETTERS) for heading, values in columns[keys:]]
 
     def with_names_of(letters: int) -> list[Panel]:
-        names = [_column(*column, "l", letters) for column in columns[:keys]]
+        names = [_column(heading, values, "l", letters) for heading, values in columns[:keys]]
         full = _panels(names, others, len(others))
         even = _panels(names, others, math.ceil(len(others) / len(full)))
         return even if len(even) == len(full) else full
