@@ -201,12 +201,17 @@ website:
               - shipping/card.ipynb
           - section: Repair
             contents:
+              - repair/options.ipynb
+              - repair/aims.ipynb
+              - repair/ranking.ipynb
+              - repair/shift.ipynb
+              - repair/fitting.ipynb
               - repair/state.ipynb
               - repair/case.ipynb
-              - repair/options.ipynb
-              - repair/teacher.ipynb
-              - repair/training.ipynb
-              - repair/judging.ipynb
+              - repair/repairer.ipynb
+              - repair/imitation.ipynb
+              - repair/network.ipynb
+              - repair/verdict.ipynb
               - repair/summary.ipynb
               - repair/debias.ipynb
           - cli.ipynb

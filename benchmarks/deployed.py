@@ -1,73 +1,82 @@
-"""A stand-in for a team's deployed classifier, its moderation log, and fresh posts. Only Transformers trains it."""
+"""Stand-ins for a team's deployed classifier, its moderation log, and fresh posts."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
-from hatedebias import load_benchmark
+from benchmarks.sampling import MODEL, scored
 from hatedebias.data.sessions import load_sessions
+from hatedebias.models.scorer import Scorer, load_scorer
+from hatedebias.training.loop import train_stage
+from hatedebias.training.method import Strategy
+from hatedebias.training.rows import Rows, Schedule, Stage
 
 RECALL = 0.75
-ENCODERS = {
-    "tiny": ("google/bert_uncased_L-2_H-128_A-2", 2e-4),
-    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", 7e-5),
-}
+FINE_TUNING = Schedule(epochs=2, batch_size=32, lr=1e-4, clip=1.0)
 
 
-def corpus(name: str) -> pd.DataFrame:
-    if name == "hatedebias":
-        return load_benchmark()["test"].to_pandas().drop(columns="author")
-    return load_sessions(name).table[["text", "label"]]
+@dataclass(frozen=True, eq=False)
+class Team:
+    """`log` and `fresh` have `text`, `label` and the deployed `score`."""
+
+    log: pd.DataFrame
+    fresh: pd.DataFrame
+
+    @property
+    def threshold(self) -> float:
+        return cut(self.log["score"].to_numpy(), self.log["label"].to_numpy())
 
 
-def train(rows: pd.DataFrame, encoder: str, seed: int) -> tuple[Any, Any]:
-    """Three epochs of AdamW, in batches of about 32 posts of like length."""
-    (name, lr), rng, lengths = (
-        ENCODERS[encoder],
-        np.random.default_rng(seed),
-        rows["text"].str.len().to_numpy(),
+def cut(score: np.ndarray, label: np.ndarray) -> float:
+    """The highest threshold with 75% recall."""
+    return float(-np.quantile(-score[label == 1].astype(float), RECALL, method="inverted_cdf"))
+
+
+def halves(posts: pd.DataFrame) -> Team:
+    posts = posts.reset_index(drop=True)
+    return Team(posts[: len(posts) // 2], posts[len(posts) // 2 :].reset_index(drop=True))
+
+
+def toxic_bert(corpus: str, seed: int) -> Team:
+    return halves(scored(corpus).sample(frac=1, random_state=seed))
+
+
+def last_layer(model: str | Path = MODEL) -> Scorer:
+    return load_scorer(model, device="cpu", train_layers=1)
+
+
+def fine_tuned(posts: pd.DataFrame, seed: int, schedule: Schedule = FINE_TUNING) -> Scorer:
+    """toxic-bert, with its last layer trained on the labels and nothing else."""
+    scorer, count, text = last_layer(), len(posts), posts["text"].to_numpy(object)
+    zeros, label = torch.zeros(count, dtype=torch.int64), torch.tensor(posts["label"].tolist())
+    columns = label, zeros, zeros, zeros.bool(), torch.ones(count), torch.arange(count)
+    rows = Rows(np.arange(count), text, np.full(count, -1), scorer.tokenize(text), *columns)
+    train_stage(
+        scorer,
+        Strategy(),
+        [],
+        Stage((("all",),), {"all": ("all",)}, {"all": rows}, schedule, seed, last_layer),
     )
-    torch.manual_seed(seed)
-    tokenizer = AutoTokenizer.from_pretrained(name, model_max_length=128)
-    model = AutoModelForSequenceClassification.from_pretrained(
-        name, id2label={0: "harmless", 1: "abusive"}
-    ).train()
-    optimiser, batches = torch.optim.AdamW(model.parameters(), fused=True), []
-    for _ in range(3):
-        pools = np.array_split(rng.permutation(len(rows)), len(rows) // 256)
-        epoch = np.array_split(
-            np.concatenate([pool[lengths[pool].argsort()] for pool in pools]), len(rows) // 32
-        )
-        batches += [rows.iloc[epoch[i]] for i in rng.permutation(len(epoch))]
-    for step, batch in enumerate(batches):
-        optimiser.param_groups[0]["lr"] = lr * (1 - step / len(batches))
-        inputs = tokenizer(batch["text"].tolist(), truncation=True, padding=True, return_tensors="pt")
-        model(**inputs, labels=torch.tensor(batch["label"].tolist())).loss.backward()
-        optimiser.step()
-        optimiser.zero_grad()
-    return model.eval(), tokenizer
+    return scorer
 
 
-def deploy(folder: Path, name: str, encoder: str = "tiny", seed: int = 0) -> None:
-    """Train `model` on 30% of a corpus. Write 35% as `log.csv`, where its recall is 75%, and 35% as `test.csv`."""
-    if (folder / "test.csv").is_file():
-        return
-    rows = corpus(name).sample(frac=1, random_state=seed)
-    first, second = int(0.3 * len(rows)), int(0.65 * len(rows))
-    (model, tokenizer), log = train(rows[:first], encoder, seed), rows[first:second]
-    abusive = sorted(log["text"][log["label"] == 1], key=len)
-    with torch.no_grad():
-        inputs = (
-            tokenizer(abusive[i : i + 64], truncation=True, padding=True, return_tensors="pt")
-            for i in range(0, len(abusive), 64)
-        )
-        logits = torch.cat([model(**batch).logits for batch in inputs])
-        model.classifier.bias[1] -= (logits[:, 1] - logits[:, 0]).quantile(1 - RECALL)
-    model.save_pretrained(folder / "model")
-    tokenizer.save_pretrained(folder / "model")
-    log.to_csv(folder / "log.csv", index=False)
-    rows[second:].to_csv(folder / "test.csv", index=False)
+def already_tuned(corpus: str, seed: int) -> Team:
+    """A third of the corpus fine-tunes the deployed model."""
+    posts = scored(corpus).sample(frac=1, random_state=seed)
+    scorer, rest = fine_tuned(posts[: len(posts) // 3], seed), posts[len(posts) // 3 :]
+    return halves(rest.assign(score=scorer.score(rest["text"].tolist())))
+
+
+def portuguese(seed: int) -> Team:
+    """Of ToLD-Br, 9,000 tweets train a word model, and the first 10,000 are the log and the fresh posts."""
+    posts = load_sessions("told_br").table[["text", "label"]]
+    model = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=3, max_iter=1000))
+    model.fit(posts["text"][-9000:], posts["label"][-9000:])
+    posts = posts[:10_000].sample(frac=1, random_state=seed)
+    return halves(posts.assign(score=model.predict_proba(posts["text"])[:, 1]))

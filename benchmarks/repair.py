@@ -1,14 +1,14 @@
-"""What `debias` does for the harmed slices, on rows that neither it nor the deployed model has seen.
+"""What `debias` does for the harmed slices, on posts that neither it nor the deployed model has seen.
 
-    python -m benchmarks.repair edos gab --seeds 3,4,5 [--successive] [--encoder minilm]
+    python -m benchmarks.repair CASE... [--corpora edos,gab] [--seeds 0,1,2]
 
-Each run adds its rows to benchmarks/repair.csv, and one that is there already is skipped.
+Each run adds its rows to benchmarks/repair.csv, and one that is there already is skipped. The first call passes both
+corpora through toxic-bert twice, which takes about 40 minutes of one core, and keeps 2 GB in the cache.
 """
 
 import argparse
-import json
-import time
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,131 +16,186 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from filelock import FileLock
 from scipy.special import expit
 
-from benchmarks.deployed import RECALL, deploy
-from hatedebias import debias
+import hatedebias
+from benchmarks import deployed
+from benchmarks.deployed import Team, cut
+from benchmarks.remembering import remembering
+from benchmarks.sampling import MODEL
+from hatedebias.auditing.harm import find_harm
 from hatedebias.auditing.probes import run_probes
-from hatedebias.auditing.text_slices import rebuild
-from hatedebias.evaluation.slices import Slice, Slices, count, from_column, from_masks, join
-from hatedebias.models.scorer import Scorer, load_scorer
-from hatedebias.repair.training import margins, train_candidates
+from hatedebias.auditing.text_slices import choose_slices, rebuild
+from hatedebias.evaluation.estimates import evidence_of
+from hatedebias.evaluation.slices import Slices, count
+from hatedebias.models.patch import read_patch
+from hatedebias.repair.fitting import Fit, fit_patch
 
-OPTIONS: dict[str, dict[str, Any]] = {
-    "davidson": {"slices": "dialect"},
-    "hatedebias": {"attribute": "age,gender,country,ethnicity"},
+SAVED = Path(__file__).with_suffix(".csv")
+CASES = {
+    "patch": "toxic-bert's scores, and every label",
+    "network": "toxic-bert itself",
+    "few": "1,000 labels at random",
+    "queue": "a weighted review queue: every flagged post, and one in five of the rest",
+    "tuned": "toxic-bert after fine-tuning on a third of the corpus",
+    "portuguese": "a word model on ToLD-Br",
 }
-KEY = ["corpus", "encoder", "seed", "call"]
+Score = Callable[
+    [list[str], np.ndarray | None], np.ndarray
+]  # from posts, and their deployed scores if those are known
 
 
-def slices_on(test: pd.DataFrame, out: Path) -> Slices:
-    """The slices that have been repaired in `out`."""
-    stored = json.loads((out / "state.json").read_text(encoding="utf-8"))["slices"]
-    parts = [rebuild([Slice.of(one) for one in stored if not one["column"]], test["text"].tolist())]
-    for one in stored:
-        if one["column"]:
-            groups = from_column(test[one["column"]], one["column"])
-            parts.append(groups.pick([groups.names.index(one["name"])]))
-    return join(len(test), parts)
+def team_for(case: str, corpus: str, seed: int) -> Team:
+    if case == "portuguese":
+        return deployed.portuguese(seed)
+    return (deployed.already_tuned if case == "tuned" else deployed.toxic_bert)(corpus, seed)
 
 
-def measure(scorer: Scorer, test: pd.DataFrame, slices: Slices, language: str | None) -> dict[str, Any]:
-    """Rates at 75% recall, and recall and F1 at the model's own threshold. With a `language`, the probes too."""
-    label, margin = test["label"].to_numpy(), margins(scorer, test["text"].tolist())
-    cut = -np.quantile(-margin[label == 1], RECALL, method="inverted_cdf")  # the highest with that recall
-    own = count(label, margin >= 0)
-    inside, rest = (count(label, margin >= cut, s) for s in (slices, from_masks({"": ~slices.mask()}, "")))
-    figures = {"slices": len(slices), "slices_fpr": np.nanmean(inside.fpr), "rest_fpr": rest.fpr[0]}
-    figures |= {"fpr": count(label, margin >= cut).fpr, "slices_recall": np.nanmean(inside.recall)}
-    figures |= {"own_recall": own.recall, "own_f1_macro": own.f1_macro}
-    if language:
-        found = run_probes(
-            lambda texts: expit(margins(scorer, texts) - cut),
-            0.5,
-            test["text"][:1000].tolist(),
-            None,
-            language,
-        )
-        for probe, name in PROBES:
-            figures[f"{probe}_{name}"] = getattr(getattr(found, probe), name, None)
-    return figures
+def log_for(case: str, team: Team) -> pd.DataFrame:
+    log, number = team.log, np.arange(len(team.log))
+    if case == "few":
+        return log.assign(label=log["label"].astype("Int64").where(number < 1000))
+    if case == "queue":
+        flagged = log["score"] >= team.threshold
+        return log.assign(weight=np.where(flagged, 1, 5))[flagged | (number % 5 == 0)]
+    return log
 
 
-PROBES = [("templates", "harmless_flagged"), ("templates", "abusive_flagged"), ("swaps", "flipped")]
-PROBES += [("hatecheck", "harmless_flagged"), ("hatecheck", "hateful_flagged")]
+def harmed(team: Team) -> tuple[Slices, np.ndarray]:
+    """On the fresh posts, the slices that an audit of the fully labelled log finds harmed, and which are no slurs."""
+    texts, choice = team.log["text"].tolist(), choose_slices()
+    flagged = team.log["score"].to_numpy(float) >= team.threshold
+    found = find_harm(evidence_of(team.log["label"]), flagged, choice.build(texts), texts)
+    about = [one.about for one in found if one.harmed]
+    return rebuild(about, team.fresh["text"].tolist()), np.array(
+        [choice.repairable(one) for one in about], bool
+    )
 
 
-def one_call(
-    folder: Path, name: str, test: pd.DataFrame, probes: bool, **settings: Any
-) -> Iterator[dict[str, Any]]:
-    """The default call, and the two controls that it trained."""
-    seen: list[Any] = []
+def measure(
+    team: Team, score: np.ndarray, threshold: float, slices: Slices, aimed: np.ndarray
+) -> dict[str, float]:
+    """Rates at 75% recall, and then at the model's own `threshold`."""
+    label = team.fresh["label"].to_numpy()
+    flagged, own = score >= cut(score, label), count(label, score >= threshold)
+    each, rest = count(label, flagged, slices), ~slices.pick(aimed).mask()
+    return {
+        "slices": aimed.sum(),
+        "slices_fpr": np.nanmean(each.fpr[aimed]),
+        "with_slurs_fpr": np.nanmean(each.fpr),
+        "rest_fpr": count(label[rest], flagged[rest]).fpr,
+        "fpr": count(label, flagged).fpr,
+        "slices_recall": np.nanmean(each.recall[aimed]),
+        "own_recall": own.recall,
+        "own_fpr": own.fpr,
+        "own_f1_macro": own.f1_macro,
+    }
 
-    def watched(scorer: Scorer, *args: Any) -> Any:
-        seen.extend([scorer, train_candidates(scorer, *args)])
-        return seen[-1]
 
-    out, started = folder / "fixed", time.process_time()
-    with patch.object(import_module("hatedebias.repair.debias"), "train_candidates", watched):
-        result = debias(
-            folder / "log.csv", folder / "model", out, overwrite=True, **OPTIONS.get(name, {}), **settings
+def probes(score: Score, threshold: float) -> dict[str, float | None]:
+    found = run_probes(lambda texts: score(texts, None), threshold)
+    assert found.templates and found.hatecheck
+    return {
+        "templates_harmless": found.templates.harmless_flagged,
+        "templates_abusive": found.templates.abusive_flagged,
+        "hatecheck_harmless": found.hatecheck.harmless_flagged,
+        "hatecheck_hateful": found.hatecheck.hateful_flagged,
+    }
+
+
+def toxic_bert(texts: list[str], known: np.ndarray | None) -> np.ndarray:
+    return deployed.last_layer().score(texts) if known is None else known
+
+
+def patches(
+    team: Team, log: pd.DataFrame, out: Path, seed: int
+) -> tuple[str, dict[str, tuple[Score, float]]]:
+    """The outcome, and each model with its threshold. The control is the one that was fitted beside what ships."""
+    fits: list[Fit] = []
+
+    def watched(*args: Any) -> Fit:
+        fits.append(fit_patch(*args))
+        return fits[-1]
+
+    with patch.object(import_module("hatedebias.repair.debias"), "fit_patch", watched):
+        result = hatedebias.debias(
+            log, score="score", threshold=team.threshold, out=out, seed=seed, quiet=True
         )
     print(result, flush=True)
-    about = {key: result.metrics[key] for key in ("outcome", "shipped")} | {
-        "cpu_seconds": round(time.process_time() - started)
+    scorer, saved = hatedebias.load(result.model), read_patch(result.model)
+
+    def control(texts: list[str], known: np.ndarray | None) -> np.ndarray:
+        margin = saved.scale(toxic_bert(texts, known))
+        return np.asarray(expit(fits[-1].control.patch(saved.features(texts), margin) if fits else margin))
+
+    def repair(texts: list[str], known: np.ndarray | None) -> np.ndarray:
+        return scorer.score(texts, deployed=toxic_bert(texts, known))
+
+    return result.outcome, {"control": (control, 0.5), "repair": (repair, 0.5)}
+
+
+def networks(
+    team: Team, log: pd.DataFrame, out: Path, seed: int
+) -> tuple[str, dict[str, tuple[Score, float]]]:
+    """The control is plain fine-tuning of the same layer on the whole log. It has no threshold of its own."""
+    result = hatedebias.debias(
+        log[["text", "label"]], MODEL, out, threshold=team.threshold, seed=seed, quiet=True
+    )
+    print(result, flush=True)
+    plain, repaired = deployed.fine_tuned(log, seed), deployed.last_layer(result.model)
+    return result.outcome, {
+        "control": (lambda texts, _: plain.score(texts), np.nan),
+        "repair": (lambda texts, _: repaired.score(texts), 0.5),
     }
-    slices, language = slices_on(test, out), ("pt" if name == "told_br" else "en") if probes else None
-    for model, candidate in seen[1][0].items() if seen else ():
-        yield {"model": model, **about, **measure(candidate.restore(seen[0]), test, slices, language)}
 
 
-def successive(folder: Path, test: pd.DataFrame, **settings: Any) -> Iterator[dict[str, Any]]:
-    """Three calls on the same log, for three slices in turn. Every row is measured on the first."""
-    models, outcomes = [folder / "model"], [dict[str, str]()]
-    for name in ("women", "swearing", "Jews" if folder.name.startswith("gab") else "men"):
-        result = debias(
-            folder / "log.csv", models[-1], folder / name, slices=name, overwrite=True, **settings
-        )
-        print(result, flush=True)
-        models.append(result.model)
-        outcomes.append({key: result.metrics[key] for key in ("outcome", "shipped")})
-    first = slices_on(test, folder / "women")
-    for step, (model, about) in enumerate(zip(models, outcomes)):
-        yield {"model": f"after {step}", **about, **measure(load_scorer(model), test, first, None)}
+def run(case: str, corpus: str, seed: int, probing: bool) -> Iterator[dict[str, Any]]:
+    team = team_for(case, corpus, seed)
+    slices, fresh = harmed(team), team.fresh
+    with tempfile.TemporaryDirectory() as scratch:
+        repair = networks if case == "network" else patches
+        outcome, models = repair(team, log_for(case, team), Path(scratch, "fixed"), seed)
+        for name, (model, threshold) in ({"deployed": (toxic_bert, team.threshold)} | models).items():
+            score = model(fresh["text"].tolist(), fresh["score"].to_numpy()).astype(float)
+            row: dict[str, Any] = {"model": name, **measure(team, score, threshold, *slices)}
+            if np.isnan(threshold):
+                row = {key: value for key, value in row.items() if not key.startswith("own")}
+            if name == "repair":
+                both = fresh.assign(new=score)
+                gate = hatedebias.audit(both, score="new", against="score", against_threshold=team.threshold)
+                print(gate.figures.gate, flush=True)
+                row |= {"outcome": outcome, "fresh_outcome": gate.metrics["check"]["outcome"]}
+            yield row | (probes(model, cut(score, fresh["label"].to_numpy())) if probing else {})
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("corpora", nargs="+")
-    parser.add_argument("--seeds", default="3,4,5")
-    parser.add_argument("--encoder", default="tiny", choices=["tiny", "minilm"])
-    parser.add_argument("--successive", action="store_true", help="three calls in turn, in place of one")
-    parser.add_argument("--no-probes", action="store_true")
-    parser.add_argument("--work", type=Path, default=Path("runs/repair"), help="folder for the models")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "repair.csv")
-    o = parser.parse_args()
-    for name in o.corpora:
-        for seed in map(int, o.seeds.split(",")):
-            key = dict(zip(KEY, (name, o.encoder, seed, "successive" if o.successive else "one")))
-            if o.out.is_file() and (pd.read_csv(o.out)[KEY] == pd.Series(key)).all(axis=1).any():
-                continue
-            deploy(folder := o.work / f"{name}-{o.encoder}-{seed}", name, o.encoder, seed)
-            test = pd.read_csv(
-                folder / "test.csv",
-                keep_default_na=False,
-                na_values=dict.fromkeys(OPTIONS["hatedebias"]["attribute"].split(","), ""),
-            )
-            settings = {"seed": seed}
-            rows = (
-                successive(folder, test, **settings)
-                if o.successive
-                else one_call(folder, name, test, not o.no_probes, **settings)
-            )
-            table = pd.DataFrame([key | row for row in rows])
-            print(table.drop(columns=KEY).round(3).to_string(index=False), flush=True)
-            pd.concat([*([pd.read_csv(o.out)] if o.out.is_file() else []), table]).to_csv(
-                o.out, index=False, float_format="%.5g"
-            )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "cases", nargs="+", choices=CASES, help="\n".join(f"{k}: {v}" for k, v in CASES.items())
+    )
+    parser.add_argument("--corpora", default="edos,gab")
+    parser.add_argument("--seeds", default="0,1,2", help="with commas, or a range such as 0-19")
+    parser.add_argument("--out", type=Path, default=SAVED)
+    options = parser.parse_args()
+    first, _, last = options.seeds.partition("-")
+    seeds = range(int(first), int(last) + 1) if last else list(map(int, first.split(",")))
+    for case in options.cases:
+        for corpus in ["told_br"] if case == "portuguese" else options.corpora.split(","):
+            for seed in seeds:
+                key = {"case": case, "corpus": corpus, "seed": seed}
+                if (
+                    options.out.is_file()
+                    and (pd.read_csv(options.out)[list(key)] == pd.Series(key)).all(axis=1).any()
+                ):
+                    continue
+                with remembering():
+                    probing = case in ("patch", "network") and seed == 0
+                    table = pd.DataFrame(key | row for row in run(case, corpus, seed, probing))
+                print(table.round(3).to_string(index=False), flush=True)
+                with FileLock(Path(tempfile.gettempdir(), "hatedebias-repair.lock")):
+                    before = [pd.read_csv(options.out)] if options.out.is_file() else []
+                    pd.concat([*before, table]).to_csv(options.out, index=False, float_format="%.5g")
 
 
 if __name__ == "__main__":

@@ -195,7 +195,7 @@ def open_model(model: Any, positive: Any = None, device: str = "auto", **loading
         )
     return from_function(function, name, file_digest(file)[:20] if file else "", positive)
 
-# %% ../../nbs/auditing/classifiers.ipynb #2ec3fd49
+# %% ../../nbs/auditing/classifiers.ipynb #ce9152da
 DIGEST_BYTES = 8
 
 
@@ -212,14 +212,14 @@ class Trained:
     digests: frozenset[bytes] = frozenset()
     complete: bool = True
 
-    def _digest(self, text: str) -> bytes:
+    def digest(self, text: str) -> bytes:
         return hashlib.blake2b(_wording(text), digest_size=DIGEST_BYTES, key=self.salt).digest()
 
     def adding(self, texts: Iterable[str]) -> Self:
-        return replace(self, digests=self.digests | set(map(self._digest, texts)))
+        return replace(self, digests=self.digests | set(map(self.digest, texts)))
 
     def holds(self, texts: Iterable[str]) -> np.ndarray:
-        return np.fromiter((self._digest(text) in self.digests for text in texts), bool)
+        return np.fromiter((self.digest(text) in self.digests for text in texts), bool)
 
     def record(self) -> dict[str, Any]:
         packed = base64.b64encode(b"".join(sorted(self.digests))).decode()

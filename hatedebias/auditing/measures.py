@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Mask', 'Rates', 'GapTest', 'Attribute', 'Figures', 'measure']
 
-# %% ../../nbs/auditing/measures.ipynb #445590bf
+# %% ../../nbs/auditing/measures.ipynb #263a3b7c
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -34,7 +34,7 @@ from .inputs import Classifier, Decisions, find_warnings
 from .log import Labelling, Log
 from .options import AuditOptions
 from .probes import HateCheckProbe, Probes
-from .text_slices import NOTABLE, Choice, masked, masker
+from .text_slices import NOTABLE, Choice, masked, masker, rebuild
 from ..data.columns import MAX_GROUPS, printable
 from ..evaluation.breakdown import breakdown, decide, intersect, rate_columns, weighted_auc
 from hatedebias.evaluation.estimates import (
@@ -48,7 +48,7 @@ from hatedebias.evaluation.estimates import (
     tally,
 )
 from ..evaluation.intervals import LEVEL
-from ..evaluation.slices import Slices, from_column, from_terms, join, plain
+from ..evaluation.slices import Slice, Slices, from_column, join, plain
 
 # %% ../../nbs/auditing/measures.ipynb #d470bc83
 @dataclass(frozen=True)
@@ -286,11 +286,16 @@ def _with_thresholds(figures: Figures, log: Log, decided: Decisions, slices: Sli
         figures, thresholds=threshold_curve(*scored, log.groups), sweep=sweep_slices(*scored, labelled)
     )
 
-# %% ../../nbs/auditing/measures.ipynb #3b5bcc28
+# %% ../../nbs/auditing/measures.ipynb #d875cefd
 def measure(
-    log: Log, decided: Decisions, choice: Choice, options: AuditOptions, old: Decisions | None = None
+    log: Log,
+    decided: Decisions,
+    choice: Choice,
+    options: AuditOptions,
+    old: Decisions | None = None,
+    last: Sequence[Slice] = (),
 ) -> Figures:
-    "Rates, gaps, slices, the comparison with an `old` model, and warnings."
+    "Rates, gaps, slices, warnings, and the comparison with an `old` model, which ends with the slices `last`."
     figures = _rates(log, decided, options.resamples)
     slices, not_english = _listed(log, choice)
     mask: Mask = str if options.show_words else masker(choice.lexicon)
@@ -300,12 +305,14 @@ def measure(
     tables = {attribute.name: attribute.groups for attribute in figures.attributes}
     warnings = [*find_warnings(log, slices, tables), *decided.warnings, *figures.warnings]
 
-    phrases = [one.about for one in found if one.about.kind == "found"]
+    unlisted = dict.fromkeys(one for one in (*last, *(one.about for one in found)) if one not in slices.about)
+    phrases = [one for one in unlisted if one.kind == "found"]
     if log.texts is not None:
-        slices = join(len(log.ids), [slices, from_terms(log.texts, phrases)])
+        slices = join(len(log.ids), [slices, rebuild(list(unlisted), log.texts)])
         warnings += [] if options.show_words else choice.masking(slices.about, bool(options.examples))
     place = {one: number for number, one in enumerate(slices.about)}
     order = [place[one.about] for one in found]
+    compared = [*(number for one, number in place.items() if one not in last), *(place[one] for one in last)]
     if options.examples:
         found = _illustrated(found, slices, log, decided.flagged, options.examples, mask)
     else:
@@ -315,7 +322,7 @@ def measure(
         slices = replace(slices, about=tuple(withheld.get(one, one) for one in slices.about))
     members = replace(slices, about=tuple(masked(one, mask) for one in slices.about))
     if old:
-        against = _against(log, old, decided, members, options)
+        against = _against(log, old, decided, members.pick(compared), options)
         warnings += old.warnings
     if choice.lexicon and log.label is not None:
         words = word_bias(log, decided.flagged, choice.lexicon, slices, options.show_words)

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['SLICES_MOVED', 'STILL_STEPS', 'TEMPLATE', 'audit_document']
 
-# %% ../../nbs/auditing/page.ipynb #2f88018e
+# %% ../../nbs/auditing/page.ipynb #3a9e89fc
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -256,18 +256,22 @@ A higher threshold flags fewer harmless posts, and catches less abuse. The kinds
 {% endcall %}{% endif %}
 """
 
-# %% ../../nbs/auditing/page.ipynb #5e99b410
+# %% ../../nbs/auditing/page.ipynb #76957754
 _LAST_LINE = "{% if gate and not whole %}**{{ gate }}**{% endif %}"
-TEMPLATE = (
-    DECISION + _FINDINGS + OLD_MODEL + _AFTER_A_GATE + _CHART + _BASIS + _THRESHOLD + APPENDIX + _LAST_LINE
-)
+TEMPLATE = _FINDINGS + OLD_MODEL + _AFTER_A_GATE + _CHART + _BASIS + _THRESHOLD + APPENDIX + _LAST_LINE
 
 
-def audit_document(figures: Figures, findings: Sequence[str], next_step: NextStep | None) -> Document:
-    "An audit, for a reader."
+def audit_document(
+    figures: Figures,
+    findings: Sequence[str],
+    next_step: NextStep | None,
+    opening: str = DECISION,
+    values: Mapping[str, object] | None = None,
+) -> Document:
+    "An audit, for a reader. A repair has its own `opening`, with further `values`."
     sweep = figures.sweep
     return Document(
-        TEMPLATE,
+        opening + TEMPLATE,
         figures=figures,
         findings=findings,
         next_step=next_step,
@@ -298,4 +302,5 @@ def audit_document(figures: Figures, findings: Sequence[str], next_step: NextSte
         start=_start,
         still=_still,
         **TABLES,
+        **(values or {}),
     )

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recipe', 'AimOptions', 'DebiasOptions']
 
-# %% ../../nbs/repair/options.ipynb #649430dd
+# %% ../../nbs/repair/options.ipynb #e3acd653
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -13,33 +13,35 @@ from typing import Annotated, Any
 
 from annotated_types import Interval
 
+from ..auditing.options import AuditOptions, GateOptions, Model, Points
 from hatedebias.data.options import (
     Data,
     GroupOptions,
     ScoringOptions,
 )
-from ..support.options import Count, OpenOptions, Options, Positive, Seed, Share, Weight
+from ..support.messages import InputError
+from ..support.options import Count, OpenOptions, Options, Positive, Seed, Weight
 
-# %% ../../nbs/repair/options.ipynb #5471befc
+# %% ../../nbs/repair/options.ipynb #ab14e165
 @dataclass(frozen=True, kw_only=True)
 class Recipe(Options):
-    "Training."
+    "Training a network."
 
     epochs: Count | None = None
-    """Passes over the rows. Without it, 2 for plain fine-tuning and 1 for the repair; for named debiasers 1 to
-    8, more for a small file."""
+    "Passes over the rows. Without it, a number that suits the layers that train."
     lr: Positive | None = None
     "The learning rate. Without it, one that suits the model's width."
     batch_size: Count = 32
     "Rows a step."
     seed: Seed = 0
-    "The source of randomness in training."
+    "The source of randomness in fitting. It does not choose the rows that judge."
     train_layers: Annotated[int, Interval(ge=0)] | None = None
-    "Train only this many top layers. Without it, what a CPU can finish, and all on a GPU."
+    "Train only this many top layers. Without it, the last one of a large model on a CPU, and else all."
     generated: Annotated[int, Interval(ge=0, le=1_000_000)] | None = None
-    "How many posts to generate for the repair. Without it, 10 for each training row, up to 24,000."
+    """How many posts to generate for the network to learn from. Without it, 10 for each training row, up to
+    24,000, if all layers train, and else none."""
 
-# %% ../../nbs/repair/options.ipynb #a6f5bb1f
+# %% ../../nbs/repair/options.ipynb #4a984dd9
 @dataclass(frozen=True, kw_only=True)
 class AimOptions(Options):
     "What to repair, and at what cost."
@@ -55,35 +57,48 @@ class AimOptions(Options):
     one."""
     max_gap: Weight | None = None
     "Also fail if an attribute's false positive gap is over this fraction, such as 0.05."
-    tolerance: Share = 0.03
-    "How far recall may fall, as a fraction, and how much FPR or F1 named debiasers may cost."
+    tolerance: Points = GateOptions.tolerance
+    "The loss against the deployed model that the gate allows, as a fraction: 0.05 is five points."
     forget: bool = False
     "Do not protect the model's earlier repairs."
 
-# %% ../../nbs/repair/options.ipynb #9c24cc03
+# %% ../../nbs/repair/options.ipynb #1afb50ad
 @dataclass(frozen=True)
 class DebiasOptions(Recipe, ScoringOptions, GroupOptions, AimOptions, OpenOptions):
     """Repair a classifier, so that the harmless posts that it flagged too often are flagged less.
 
-    The aim is that at the same recall, harmless posts in the harmed slices are flagged less, and nobody else pays. The
-    model is written whatever the outcome. The exit status is 0 for a pass or nothing to repair, and 1 for a fail or
-    an inconclusive result.
+    It catches as much abuse as before, and nobody else may pay. A Transformers model comes back as plain Transformers.
+    Any other classifier gets a patch, which corrects its score. The model is written whatever the outcome. The exit
+    status is 0 for a pass or nothing to repair, and 1 for a fail or an inconclusive result.
     """
 
     data: Data
-    """A labelled random sample of posts that the model was not trained on: CSV, TSV, xlsx, JSON Lines or Parquet,
-    or in Python a DataFrame or Dataset."""
-    model: str | Path
-    "The classifier: a folder, a Hub name, or the `model` folder of an earlier call."
-    out: str | Path
-    "The folder that receives `model/`, and private state beside it."
+    """A log of posts that the model was not trained on, with labels on some or all: any table that `audit`
+    reads."""
+    model: Model | None = None
+    """The classifier: a folder, a Hub name, an ONNX export, the `model` folder of an earlier call, or a Python
+    function from texts to scores, which can be named as `file.py:name`."""
+    out: str | Path = ""
+    "The folder that receives `model/`, the page `repair.html`, and private state. It is required."
     _: KW_ONLY
-    author: str | None = None
-    "A column of authors, to hold out whole authors. Without it, copies of a text stay together."
-    threshold: float | None = None
+    score: str | None = None
+    """Or the column of the classifier's scores. Give it too if `model` is an earlier patch that needs them.
+    Without either, the column `score`."""
+    threshold: float | str | None = None
     "The score from which the deployed model flags. Without it, 0.5. The new model always flags from 0.5."
+    patch: bool = False
+    "Fit a patch, even though the model could be trained."
+    encoder: str | None = None
+    """The sentence encoder that a patch reads posts with: a Hub name, a folder, or `none` for n-grams alone.
+    Without it MiniLM, or its multilingual form unless the posts are English. A network uses its own states."""
+    labels: Data = None
+    "Files from `sample`, or reviewed files, with their labels filled in, as for `audit`."
+    weight: str | None = None
+    "The column that says how many posts each row stands for, as for `audit`."
+    test: Data = None
+    "Other labelled posts, with the same columns, to judge the repair on. Then all of the log is fitted to."
     method: str = "auto"
-    "`auto` imitates a teacher that flags the harmed slices less. Or name debiasers, such as `anchor+mindiff`."
+    "Debiasers whose losses a network also trains on, such as `mindiff` or `anchor+fpr-gap`."
     plugins: Sequence[str] = ()
     "Python files that define your own methods."
     overwrite: bool = False
@@ -92,3 +107,12 @@ class DebiasOptions(Recipe, ScoringOptions, GroupOptions, AimOptions, OpenOption
     "Do not mask swear words and slurs in the slices' names and terms."
     settings: Mapping[str, Any] = field(default_factory=dict)
     "Any named debiasers' own settings."
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.out:
+            raise InputError("out is required: name a folder for the repair with --out.")
+
+    def reading(self) -> AuditOptions:
+        "The options of the audit that would read the same log."
+        return AuditOptions.picked_from(vars(self) | {"attributes": self.attribute, "out": None})

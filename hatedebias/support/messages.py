@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Progress', 'InputError', 'RunError', 'unknown', 'Stopped', 'interruptible', 'under_papermill', 'say', 'silent',
-           'progress_bar']
+           'within', 'progress_bar']
 
 # %% ../../nbs/support/messages.ipynb #abdc7147
 import difflib
@@ -95,12 +95,17 @@ def say(message: str) -> None:
     tqdm.write(message, file=_stream())
     _stream().flush()
 
-# %% ../../nbs/support/messages.ipynb #606ed29b
+# %% ../../nbs/support/messages.ipynb #e1b28882
 Progress = Callable[[float, str], None]
 
 
 def silent(done: float, label: str) -> None:
     "A `Progress` that shows nothing."
+
+
+def within(report: Progress, start: float, end: float, step: str | None = None) -> Progress:
+    "Progress through one step of the whole."
+    return lambda done, what: report(start + (end - start) * done, step or what)
 
 
 @contextmanager
