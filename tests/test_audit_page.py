@@ -13,6 +13,7 @@ import pytest
 
 from hatedebias import audit
 from hatedebias.auditing.advice import next_step
+from hatedebias.auditing.inputs import Decisions
 from hatedebias.auditing.options import AuditOptions
 
 MARKUP = "</script><b id=mine>{{ 7 * 7 }}</b> ' & co"
@@ -180,22 +181,19 @@ def test_the_summary_says_what_the_figures_rest_on(posts):
     assert "cannot be known" in flagged_only.findings[1]
 
 
-def test_debias_is_suggested_only_for_labels_that_it_reads_rightly(posts):
-    step = run(posts).next_step
-    assert "debias" in step.command and "review.csv" in step.first and "vendor" in step.afterwards
-    for table in (posts.assign(weight=1 + posts.label), queue(posts.assign(old=posts.score), 2)):
-        result = run(table)
+def test_debias_is_suggested_for_weighted_samples_and_review_queues(posts):
+    for table in (posts, posts.assign(weight=1 + posts.label), queue(posts.assign(old=posts.score), 2)):
+        step = run(table).next_step
         assert (
-            result.figures.harmed
-            and "debias log" not in str(result)
-            and "--examples" in result.next_step.command
+            step.command.startswith("hatedebias debias log.csv --score score") and "review.csv" in step.first
         )
 
 
 def test_debias_is_not_suggested_for_slices_that_must_not_be_repaired(posts):
     figures = run(posts).figures
     slurs = replace(figures, slices=[replace(one, repairable=False) for one in figures.slices])
-    assert next_step(slurs, AuditOptions("log.csv")).command.startswith("hatedebias audit log.csv --examples")
+    step = next_step(slurs, AuditOptions("log.csv"), Decisions((posts.score >= 0.5).to_numpy(int)))
+    assert step.command.startswith("hatedebias audit log.csv --examples")
 
 
 def test_an_inconclusive_gate_is_settled_by_the_commands_that_it_gives(cli, posts):

@@ -176,7 +176,7 @@ def test_a_review_that_came_back_is_not_asked_for_again(truth, model):
     step = hatedebias.audit(truth, model=model, labels="audit/review.csv", **OFFLINE).next_step
     assert "review.csv" in " ".join(first.next_step)
     assert "stands after your review" in step.why and "--examples" not in " ".join(step)
-    assert ("--model NEW" if model else "debias RANDOM --model MODEL") in step.command
+    assert step.command.startswith("hatedebias debias") and "--labels audit/review.csv" in step.command
 
 
 def test_a_gate_says_why_its_two_estimates_differ(truth):

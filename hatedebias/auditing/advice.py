@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SAMPLE_SIZE', 'SUGGESTED_EXCESS', 'quoted', 'audit_command', 'NextStep', 'next_step']
 
-# %% ../../nbs/auditing/advice.ipynb #a48a81e1
+# %% ../../nbs/auditing/advice.ipynb #6e01f0ea
 import math
 import os
 import shlex
@@ -15,11 +15,14 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from .classifiers import is_stored
+import numpy as np
+
 from .gate import Gate
+from .inputs import Decisions
 from .measures import Figures
 from .options import AuditOptions, SampleOptions
 from .text_slices import DEFAULT
+from ..data.columns import name_key, reaches
 
 # %% ../../nbs/auditing/advice.ipynb #2b3a67bd
 def quoted(word: str) -> str:
@@ -35,12 +38,12 @@ def quoted(word: str) -> str:
     )
     return f"\"$(printf -- '{spelt}')\"" + r"$'\n'" * (len(word) - len(body))
 
-# %% ../../nbs/auditing/advice.ipynb #6e9ab642
+# %% ../../nbs/auditing/advice.ipynb #ea434ae4
 _OF_SHOWING = {"data", "out", "quiet", "examples", "show_words"}
 _OF_AUDIT = [field.name for field in fields(AuditOptions) if field.name not in _OF_SHOWING]
 _OF_SAMPLE = [field.name for field in fields(SampleOptions) if field.name in _OF_AUDIT]
-_OF_DEBIAS = ["model", "text", "label", "positive", "label_cut", "unknown", "author", "encoding"]
-_OF_DEBIAS += ["model_positive", "revision", "max_length", "threshold", "device"]
+_OF_DEBIAS = ["model", "score", "threshold", "text", "label", "labels", "weight", "positive", "label_cut"]
+_OF_DEBIAS += ["unknown", "author", "encoding", "model_positive", "revision", "max_length", "device"]
 _STAND_INS = {"data": "FILE", "model": "MODEL", "against": "OLD", "labels": "LABELLED"}
 
 
@@ -142,7 +145,7 @@ def _review(options: AuditOptions) -> NextStep:
     step = _again(f"{_READ_FIRST} This writes them to review.csv:", options, examples=5, out=folder)
     return step._replace(afterwards=f"{_MEANWHILE} {correct}", then=audit)
 
-# %% ../../nbs/auditing/advice.ipynb #d80c0843
+# %% ../../nbs/auditing/advice.ipynb #2f046b0f
 SUGGESTED_EXCESS = 0.05  # five points, which is also how far the suggested floor lies below recall's interval
 
 
@@ -154,19 +157,47 @@ def _debias(figures: Figures, options: AuditOptions, **more: object) -> str:
     if any(one.column is None for one in harmed) and (options.slices or columns or more["lexicon"]):
         skipped = {"slurs"} if swearing else {"slurs", "swearing"}
         more["slices"] = [name for name in options.slices or DEFAULT if name not in skipped]
-    return _command("debias", options, _OF_DEBIAS, **more, attribute=columns, out=_unused("repaired"))
+    return _command("debias", options, _OF_DEBIAS, **more, attribute=columns, out=_unused("fixed"))
 
+# %% ../../nbs/auditing/advice.ipynb #a2433245
+def _threshold_of(score: np.ndarray, flagged: np.ndarray) -> float | None:
+    if flagged.all() or not flagged.any():
+        return None
+    lowest = float(score[flagged].min())
+    rounded = [math.floor(round(lowest * 10**digits, 6)) / 10**digits for digits in range(7)]
+    return next((cut for cut in (0.5, *rounded, lowest) if (reaches(score, cut) == flagged).all()), None)
 
-def _debias_unnamed(figures: Figures, options: AuditOptions, **more: object) -> str:
-    "For the MODEL whose output is a column of the file."
-    threshold = None if options.threshold is None else figures.classifier.threshold
-    return _debias(figures, options, model="MODEL", model_positive=None, threshold=threshold, **more)
+# %% ../../nbs/auditing/advice.ipynb #ed36f5da
+def _deployed(options: AuditOptions, decided: Decisions) -> tuple[dict[str, object], str]:
+    "The options that tell `debias` what is deployed, and what the user must still supply."
+    classifier, score = decided.classifier, decided.score
+    read = classifier.columns
+    only_decisions = score is None or np.isin(score, (0, 1)).all()
+    if options.model is not None and (read or not only_decisions or classifier.model_positive):
+        return {"score": read.get("score")}, ""
+    # `debias` has no --prediction, so it finds the classes that scores are the confidence in only by their usual names.
+    unnamed = "confidence_in" in read and name_key(options.prediction or "label") not in (
+        "prediction",
+        "label",
+    )
+    if score is None or only_decisions or unnamed:
+        lacking = (
+            "A repair needs each post's score of abuse: put them in a column SCORES. T is the threshold."
+        )
+        return dict.fromkeys(["model", "model_positive"]) | {"score": "SCORES", "threshold": "T"}, lacking
+    found: dict[str, object] = {"score": read["score"]}
+    if not (classifier.model_positive or "confidence_in" in read):
+        found["model_positive"] = None  # it named the classes of the decisions
+    if "prediction" not in read or options.threshold is not None:
+        return found, ""
+    cut = _threshold_of(score, decided.flagged == 1)
+    if cut is None:
+        return found | {
+            "threshold": "T"
+        }, "No threshold gives these decisions: T is the score from which to flag."
+    return found | {"threshold": cut}, ""
 
-# %% ../../nbs/auditing/advice.ipynb #05bea252
-def _can_be_trained(options: AuditOptions) -> bool:
-    return is_stored(options.model) and not Path(str(options.model), "serving.json").expanduser().exists()
-
-
+# %% ../../nbs/auditing/advice.ipynb #05573034
 def _successor(figures: Figures, options: AuditOptions, why: str) -> NextStep:
     "Gate a NEW model against the one that was audited."
     changes: dict[str, object] = dict.fromkeys(["against_threshold", "against_positive", "against_revision"])
@@ -182,42 +213,19 @@ def _successor(figures: Figures, options: AuditOptions, why: str) -> NextStep:
     return _again(why, options, **changes)._replace(afterwards=_MEANWHILE)
 
 
-def _after_review(figures: Figures, options: AuditOptions) -> NextStep:
+def _repair(figures: Figures, options: AuditOptions, decided: Decisions) -> NextStep:
     stands = "The harm stands after your review."
-    if not figures.repairable or not (options.model is None or _can_be_trained(options)):
-        return _successor(figures, options, stands)
-    why = f"{stands} A repair needs a random sample of posts in a file RANDOM, with your corrected labels."
-    if options.model is not None:
-        return NextStep(why, _debias(figures, options, data="RANDOM"), afterwards=_MEANWHILE)
-    why += " If a Hugging Face model made these decisions, MODEL is its folder or name:"
-    return NextStep(why, _debias_unnamed(figures, options, data="RANDOM"), afterwards=_MEANWHILE)
+    if not figures.repairable:
+        return _successor(figures, options, stands) if figures.reviewed else _review(options)
+    if not (figures.labelling.flagged_labelled and figures.labelling.unflagged_labelled):
+        return _label_more("A repair needs labels on flagged posts and on the rest.", figures, options)
+    deployed, lacking = _deployed(options, decided)
+    start = f"{stands} Repair the model." if figures.reviewed else "Then repair the model."
+    why = " ".join(filter(None, [start, lacking, "This fits a repair, and says whether to ship it:"]))
+    return NextStep(why, _debias(figures, options, **deployed), "" if figures.reviewed else _reading(options))
 
-# %% ../../nbs/auditing/advice.ipynb #2fd9e035
-def _repair(figures: Figures, options: AuditOptions) -> NextStep:
-    if figures.reviewed:
-        return _after_review(figures, options)
-    plain_labels = (
-        figures.labelling.kind in ("all", "even") and options.labels is None and not figures.weight_column
-    )
-    if not (figures.repairable and plain_labels) or options.against is not None:
-        return _review(options)
-    if options.model is None:
-        why = "If a Hugging Face model made these decisions, repair it. MODEL is its folder or name:"
-        command = _debias_unnamed(figures, options)
-        role, column = next(iter(figures.classifier.columns.items()))
-        vendor = (
-            f"A vendor's model cannot be repaired here. {_MEANWHILE} To check its successor, put that one's output "
-            f"in a column NEW, and audit with --{role} NEW --against {quoted(column)}."
-        )
-        return NextStep(why, command, _reading(options), vendor)
-    if _can_be_trained(options):
-        why = "Then repair the model. This trains on part of the file, and reports on the rest:"
-        return NextStep(why, _debias(figures, options), _reading(options))
-    step = _successor(figures, options, "Only a Hugging Face model can be repaired here.")
-    return step._replace(first=_reading(options))
-
-# %% ../../nbs/auditing/advice.ipynb #0de28101
-def _unmet(gate: Gate, figures: Figures, options: AuditOptions) -> NextStep:
+# %% ../../nbs/auditing/advice.ipynb #38e56120
+def _unmet(gate: Gate, figures: Figures, options: AuditOptions, decided: Decisions) -> NextStep:
     if gate.outcome == "inconclusive":
         if gate.labels_needed:
             why = f"About {gate.labels_needed:,} more labels would settle it."
@@ -233,12 +241,12 @@ def _unmet(gate: Gate, figures: Figures, options: AuditOptions) -> NextStep:
             options,
         )
     if any(reason.about == one.about for reason in gate.reasons for one in figures.harmed):
-        return _repair(figures, options)
+        return _repair(figures, options, decided)
     return _again("Retrain the model or move its threshold, and run the same gate again:", options)
 
-# %% ../../nbs/auditing/advice.ipynb #0a33665e
-def next_step(figures: Figures, options: AuditOptions) -> NextStep | None:
-    "What to do about an audit that had these `options`."
+# %% ../../nbs/auditing/advice.ipynb #f16ad507
+def next_step(figures: Figures, options: AuditOptions, decided: Decisions) -> NextStep | None:
+    "What to do about an audit that had these `options`, of a classifier that `decided` so."
     if not figures.overall.rows:
         return _again("To see who is harmed in real traffic, audit a file of labelled posts:", options)
     if not figures.labelled:
@@ -248,9 +256,9 @@ def next_step(figures: Figures, options: AuditOptions) -> NextStep | None:
         why = "Check which class means abuse, and the threshold. Correct those options, and audit again:"
         return _again(why, options)
     if figures.gate and not figures.gate.passed:
-        return _unmet(figures.gate, figures, options)
+        return _unmet(figures.gate, figures, options, decided)
     if figures.harmed:
-        return _repair(figures, options)
+        return _repair(figures, options, decided)
     if figures.labelling.kind in ("assumed", "flagged only"):
         return _label_more(
             "It takes labels that were drawn at random to measure these rates.", figures, options

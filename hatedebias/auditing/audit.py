@@ -376,7 +376,7 @@ def _check_patch(patch: PatchScorer, options: AuditOptions, log: Log) -> None:
             ) from error
     deployed_column(patch, log.table, options.score)
 
-# %% ../../nbs/auditing/audit.ipynb #da1f6614
+# %% ../../nbs/auditing/audit.ipynb #c0a97305
 def _run(options: AuditOptions, log: Log, choice: Choice, sources: Sequence[Path]) -> Audit:
     hatecheck = load_hatecheck(options.language) if options.hatecheck else None
     scorer = open_classifier(options)
@@ -405,7 +405,7 @@ def _run(options: AuditOptions, log: Log, choice: Choice, sources: Sequence[Path
         figures = replace(figures, gate=with_unscored(result, options, choice, *fresh))
     predictions = {"id": log.ids, "label": log.label, "score": decided.score, "prediction": decided.flagged}
     review = _to_review(figures, whole, log, decided.flagged) if options.examples else None
-    return Audit(figures, next_step(figures, options), pd.DataFrame(predictions), sources, review)
+    return Audit(figures, next_step(figures, options, decided), pd.DataFrame(predictions), sources, review)
 
 # %% ../../nbs/auditing/audit.ipynb #37c89359
 @takes(AuditOptions)
