@@ -190,6 +190,16 @@ def test_predict_keeps_the_logs_own_columns_and_leaves_failed_rows_blank(cli, mo
     assert out.prediction.fillna(-1).tolist() == [0, 1, -1, -1, -1, 0]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_predict_keeps_scores_with_their_rows_past_empty_ones(suffix):
+    rows = [[1, "my wife", 0.9], [2, None, None], [None] * 3, [3, "my garden", 0.8]]
+    log = pd.DataFrame(rows, columns=["id", "text", "score"])
+    (log.to_csv if suffix == "csv" else log.to_excel)(f"log.{suffix}", index=False)
+    hatedebias.predict(f"log.{suffix}", write_patch(), "out.csv", quiet=True)
+    out = pd.read_csv("out.csv")
+    np.testing.assert_allclose(out.score, expected(out.text.fillna(""), [0.9, np.nan, 0.8]))
+
+
 def test_predict_does_not_patch_its_own_output(posts):
     first = hatedebias.predict(posts, write_patch(), "once.csv", quiet=True)
     again = hatedebias.predict("once.csv", "fixed/model", "twice.csv", quiet=True)

@@ -66,24 +66,25 @@ The file's own column {{ old }} is kept as {{ new }}.
 {% endfor %}
 """
 
-# %% ../../nbs/shipping/predict.ipynb #7b081b65
+# %% ../../nbs/shipping/predict.ipynb #0f0fa986
 def _read_deployed(patch: PatchScorer, first: pd.DataFrame, name: str, options: PredictOptions) -> np.ndarray:
     "The deployed score of every row. `first` is the table's first chunk."
     label = [] if options.label in (None, "none") else [str(options.label)]
     wanted = [options.text, *column_names(first, name), *label]
     classes = ["prediction", "label", *([name.removesuffix(".score")] if name.endswith(".score") else [])]
     chunks = read_chunks(options.data, wanted, encoding=options.encoding, only=True, optional=classes)
-    table = pd.concat(chunk.loc[:, chunk.columns.map(name_key) != name_key(options.text)] for chunk in chunks)
+    posts = {name_key(options.text)} - set(map(name_key, wanted[1:]))  # named only to find the same header
+    table = pd.concat(chunk.loc[:, ~chunk.columns.map(name_key).isin(posts)] for chunk in chunks)
     names = {"score": name} | ({"label": label[0]} if label else {})
     scores, used = deployed_scores(table, names, patch.saved.scale, model_positive=options.model_positive)
     if used.get("confidence_in") == "label" and options.label is None:
         raise InputError(
-            "That holds only if the column `label` is the classifier's. If it is, give --label none. If it has true "
-            "labels, give --label label."
+            "The scores could be the classifier's confidence in the column `label`. If that column is the "
+            "classifier's, give --label none. If it has true labels, give --label label."
         )
     return scores
 
-# %% ../../nbs/shipping/predict.ipynb #001377d1
+# %% ../../nbs/shipping/predict.ipynb #ec2023e0
 CHUNK_ROWS = 2048
 
 
@@ -111,11 +112,7 @@ class _Scoring:
                 self.unscored += int(missing.sum())
                 bar.update(len(chunk))
                 short = score.astype(str).astype(float)  # float32's own digits, and no more
-                decisions = (
-                    flagged
-                    if self.deployed is None
-                    else pd.array(np.where(missing, None, flagged), "int64[pyarrow]")
-                )
+                decisions = pd.Series(flagged, chunk.index, "int64[pyarrow]").mask(missing)
                 added = dict(zip(_new_columns(self.options), (short, decisions)))
                 yield chunk.rename(columns=self.renamed).assign(**added)
 
