@@ -67,5 +67,5 @@ def test_the_command_runs_and_so_does_the_one_for_its_patch(cli, posts, model):
     later["score"] = np.where(later.index % 3 == 0, 0.999999, 0.05 + 0.9 * later.label)
     command = advised(later, model="fixed/model").command
     assert command.startswith("hatedebias debias log.csv --model fixed/model --score score")
-    status, _, error = cli(*shlex.split(command)[1:], encoder="none")
+    status, _, error = cli(*shlex.split(command)[1:])
     assert status in (0, 1) and Path("fixed-2/model/patch.json").is_file(), error

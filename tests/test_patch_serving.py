@@ -202,7 +202,9 @@ def test_predict_keeps_scores_with_their_rows_past_empty_ones(suffix):
 
 def test_predict_does_not_patch_its_own_output(posts):
     first = hatedebias.predict(posts, write_patch(), "once.csv", quiet=True)
-    again = hatedebias.predict("once.csv", "fixed/model", "twice.csv", quiet=True)
+    with pytest.raises(InputError, match="could be deployed_score or score"):
+        hatedebias.predict("once.csv", "fixed/model", "twice.csv")
+    again = hatedebias.predict("once.csv", "fixed/model", "twice.csv", score="deployed_score", quiet=True)
     assert first["flagged"] == again["flagged"] and again["renamed"]["score"] == "log_score"
     hatedebias.predict(posts, "fixed/model", "apart.csv", prefix="new_", quiet=True)
     assert list(pd.read_csv("apart.csv")) == [*posts, "new_score", "new_prediction"]

@@ -147,15 +147,18 @@ def test_predict_keeps_types(deployed):
     rows = [json.loads(line) for line in Path("again.jsonl").read_text().splitlines()]
     assert [(r["text"], r["n"], r["tags"]) for r in rows] == [("a", 2**60, ["x"]), (None, None, [])]
     assert all(r["score"] == r["new_score"] for r in rows)
+    predict("out.jsonl", deployed, "again.csv")
+    again = pd.read_csv("again.csv")
+    assert again.deployed_score.tolist() == again.score.tolist() and "deployed_prediction" in again
 
 
 def test_predict_loses_nothing_on_bad_input(deployed, cli):
-    Path("posts.csv").write_text(content := "text,score\n" + "fine,1\n" * 2100 + "one,too,many\n")
+    Path("posts.csv").write_text(content := "text,yscore\n" + "fine,1\n" * 2100 + "one,too,many\n")
     Path("alias.csv").hardlink_to("posts.csv")
     Path("old.csv").write_text("kept")
     for out, prefix, cause in [
         ("alias.csv", "x", "replace the input"),
-        ("old.csv", "", "--prefix"),
+        ("old.csv", "y", "--prefix"),
         ("old.csv", "x", "Line 2102"),
         ("out.pdf", "x", ".parquet"),
     ]:

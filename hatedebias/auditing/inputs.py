@@ -220,7 +220,7 @@ def saved_decisions(log: Log, options: AuditOptions) -> Decisions:
     names = _roles(log, options)
     return read_decisions(log.table, names, options.threshold, options.positive, options.model_positive)
 
-# %% ../../nbs/auditing/inputs.ipynb #bbc9cc23
+# %% ../../nbs/auditing/inputs.ipynb #91c48f5f
 def deployed_column(
     patch: PatchScorer, table: pd.DataFrame, named: str | None, model_positive: Any = None
 ) -> str | None:
@@ -233,12 +233,14 @@ def deployed_column(
                 "With a patch, --model-positive chooses among the classes in the column of --score."
             )
         return None
-    for name in DEPLOYED_COLUMNS:
-        if has_column(table, name):
-            return name
-    raise InputError(
-        f"{patch.name} is a patch, which corrects the deployed model's scores. Name their column with --score."
-    )
+    found = [name for name in DEPLOYED_COLUMNS if has_column(table, name)]
+    if len(found) != 1:
+        either = f" It could be {' or '.join(found)}." if found else ""
+        raise InputError(
+            f"{patch.name} is a patch, which corrects the deployed model's scores. Name their column with --score."
+            + either
+        )
+    return found[0]
 
 
 def deployed_scores(

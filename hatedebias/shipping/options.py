@@ -24,7 +24,7 @@ from ..support.options import Share
 if TYPE_CHECKING:
     from hatedebias.store.runs import Run
 
-# %% ../../nbs/shipping/options.ipynb #ecbe28e2
+# %% ../../nbs/shipping/options.ipynb #1a245b6a
 @dataclass(frozen=True)
 class PredictOptions(ScoringOptions, FileOptions):
     "Add a score and a decision to every row of a file."
@@ -38,7 +38,7 @@ class PredictOptions(ScoringOptions, FileOptions):
     _: KW_ONLY
     score: str | None = None
     """For a patch, the column of the deployed model's scores, read as by `audit`. Without it, the patch runs that
-    model, or if it knows of none, reads `deployed_score` or `score`."""
+    model, or if it knows of none, reads `score` or `deployed_score`, if there is just one."""
     label: str | None = None
     """For a patch, the column of true labels, or `none`. It is asked for only if the scores could be a classifier's
     confidence in the column `label`."""

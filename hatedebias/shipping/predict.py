@@ -127,25 +127,23 @@ class _Scoring:
 def _new_columns(options: PredictOptions) -> list[str]:
     return [f"{options.prefix}score", f"{options.prefix}prediction"]
 
-# %% ../../nbs/shipping/predict.ipynb #ea471f87
+# %% ../../nbs/shipping/predict.ipynb #9288c709
 def _prepare(first: pd.DataFrame, options: PredictOptions) -> _Scoring:
     "Check the options against the table's `first` chunk, and load the model."
     patching = is_patch(options.model)
     if not patching and (options.score or options.label):
         flag = "--score" if options.score else "--label"
         raise InputError(f"{flag} is for a patch, DIR/model from debias, and {options.model} is not one.")
-    for name in _new_columns(options) if options.prefix or not patching else ():
+    for name in _new_columns(options) if options.prefix else ():
         if has_column(first, name):
-            raise InputError(
-                f"There is a column {name!r} already. Name the new ones apart, as in --prefix new_."
-            )
+            raise InputError(f"There is a column {name!r} already. Give another --prefix.")
     positive = None if options.model_positive is None or patching else as_list(options.model_positive)
     loading = ("threshold", "revision", "max_length", "device", "precision")
     scorer = load(options.model, positive, **{name: getattr(options, name) for name in loading})
     if not options.quiet:
         say(str(scorer))
     if not isinstance(scorer, PatchScorer):
-        return _Scoring(scorer, options)
+        return _Scoring(scorer, options, None, {} if options.prefix else moved_aside(first, None))
     read = deployed_column(scorer, first, options.score, options.model_positive)
     if not (options.quiet or options.score):
         say(
@@ -170,13 +168,13 @@ def write_predictions(options: PredictOptions) -> Predicted:
     figures = scoring.rows, scoring.flagged, scorer.truncated, scorer.revision, scorer.positive
     return Predicted(options.out, *figures, scoring.unscored, scoring.renamed)
 
-# %% ../../nbs/shipping/predict.ipynb #87954ab1
+# %% ../../nbs/shipping/predict.ipynb #5b989f86
 @takes(PredictOptions)
 def predict(options: PredictOptions) -> dict[str, Any]:
     """Returns:
-        `rows`, `flagged`, the share `truncated`, and the model's `revision` and `model_positive` labels. With
-        a patch, `unscored` counts the rows that had no deployed score, and `renamed` maps the file's own `score`
-        and `prediction` to the names that they were kept under.
+        `rows`, `flagged`, the share `truncated`, and the model's `revision` and `model_positive` labels. `renamed`
+        maps the file's own `score` and `prediction` to the names that they were kept under. With a patch, `unscored`
+        counts the rows that had no deployed score.
 
     Example:
         done = hatedebias.predict("posts.csv", "july/model", "scored.parquet")
