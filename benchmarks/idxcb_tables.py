@@ -62,13 +62,12 @@ def matched_fped(study: Study, earlier: pd.DataFrame | None) -> pd.Series:
 
 def runs(study: Study, earlier: pd.DataFrame | None) -> pd.DataFrame:
     """A row for each variant, fold and corpus that it was scored on, with its settings."""
-    config, parts = study.config, {corpus.name: study.by_fold(p) for p, corpus in study.corpora.items()}
+    config, parts = study.config, {}
+    for part, corpus in study.corpora.items():
+        scored = study if part == study.part else replace(study, corpora={part: corpus})
+        parts[corpus.name] = scored.by_fold().assign(fped_matched=matched_fped(scored, earlier))
     table = pd.concat(parts, names=["scored_on"]).reset_index()
     table = table.join(study.variants[["method", "form"]], on="variant")
-    matched = matched_fped(study, earlier).rename("fped_matched")
-    table["fped_matched"] = table.join(matched, on=["variant", "fold"])["fped_matched"].where(
-        table["scored_on"] == study.corpora[study.part].name
-    )
     shared = {name: config[name] for name in ("source", "preset", "folds", "lexicon", "lexicon_digest")}
     settings = pd.DataFrame.from_dict(config["settings"], orient="index").add_prefix("setting_")
     return table.assign(**shared).join(settings, on="variant")
