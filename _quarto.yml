@@ -48,10 +48,13 @@ website:
               - strategies/clf.ipynb
               - strategies/repina.ipynb
               - strategies/distillation.ipynb
+              - strategies/agem.ipynb
           - section: Debiasers
             contents:
               - debiasers/supervised.ipynb
               - debiasers/adversarial.ipynb
+              - debiasers/leace.ipynb
+              - debiasers/ear.ipynb
               - debiasers/controls.ipynb
               - debiasers/weights.ipynb
               - debiasers/equal_rates.ipynb

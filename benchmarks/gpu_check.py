@@ -44,6 +44,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "idbr+atc": {"train_layers": 1},
     "repina+fpr-gap": {},
     "mend": {},
+    "agem+ear+leace": {"gamma": 0.5, "ear_weight": 1.0, "clip": 1.0},
     "ird+jtt": {},
     "tkd+fc": {"fc_support": 1},
     "swear-replay+anchor+cap+counterweight": {"train_layers": 1},

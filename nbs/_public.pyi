@@ -38,6 +38,7 @@ from .support.templates import Document as Document
 from .training.method import Method as Method
 from .training.method import Replay as Replay
 from .training.method import Strategy as Strategy
+from .training.rows import Gradient as Gradient
 from .training.rows import Rows as Rows
 from .training.rows import Schedule as Schedule
 from .training.rows import Stage as Stage

@@ -99,7 +99,8 @@ def test_a_card_trains_what_the_cpu_does_and_the_host_waits_once(method, tiny, e
     with card() as mode:
         found = trial(method, "ag", **settings | {"device": "cuda"})
     assert isinstance(found.model.offset, OnCard)
-    if settings.get("fast", True):  # Transformers' own forward pass looks at its mask
+    stock = not settings.get("fast", True) or any(one.stock_forward for one in found.learners[0].others)
+    if not stock:  # Transformers' own forward pass looks at its mask
         assert set(waits) == {1}  # to read the losses
     # An untrained model's word gaps are so near 0, and its scores so near 0.5, that rounding decides them.
     slack = 10 if method in ("vanilla+idxcb", "de") else 1

@@ -196,7 +196,8 @@ def test_a_step_never_reads_from_the_device(method):
     rows = begin_stage(model, strategy, others, stage)
     with optimising(model, [strategy, *others], stage.schedule) as optimiser, Waits() as watcher:
         terms = step_losses(model, strategy, others, rows[np.arange(32)], stage, 0)
-        optimiser.step(sum(terms.values()), 0)
+        sum(terms.values()).backward()
+        optimiser.step(0)
     assert watcher.seen > 100 and all(term.is_meta for term in terms.values())
 
 

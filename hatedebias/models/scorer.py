@@ -104,7 +104,7 @@ def _taken_apart(network: Any) -> tuple[Any, nn.Module]:
         return network.bert, nn.Sequential(network.bert.pooler.dense, nn.Tanh(), network.dropout, head)
     return network.base_model, nn.Sequential(head.dropout, head.dense, nn.Tanh(), head.dropout, head.out_proj)
 
-# %% ../../nbs/models/scorer.ipynb #350a3555
+# %% ../../nbs/models/scorer.ipynb #5551dda1
 class Scorer(Classifier):
     "A trained classifier. `outputs` gives its own logits from `h`; `write` saves its weights in a folder."
 
@@ -130,6 +130,12 @@ class Scorer(Classifier):
 
     def tokenize(self, texts: Iterable[str], cache: bool = False) -> Tokens:
         return self.encoder.tokenize(texts, cache)
+
+    def add_neck(self, layer: nn.Module) -> None:
+        raise InputError(
+            "A trained classifier keeps its architecture, so debias cannot use a method that adds a layer to it, "
+            "such as leace. Use that method with `run`."
+        )
 
     def margin(self, tokens: Tokens, report: Progress = silent) -> Tensor:
         "Each row's m, less the threshold's. A post is flagged from 0 up."

@@ -106,12 +106,13 @@ def published(table: str, paper: str = "hatedebias") -> pd.DataFrame:
         raise unknown(f"table of {paper}", table, files)
     return pd.read_csv(files[table.lower()])
 
-# %% ../../nbs/reports/printing.ipynb #8667aeec
+# %% ../../nbs/reports/printing.ipynb #5186c17a
 _SHORT = ("MTL", "ER", "IDBR", "REPINA", "IRD", "TKD", "CLF", "PGD", "FGM", "ATC", "CL", "FC", "JTT")
-_NAMES = {name.lower(): name for name in (*_SHORT, "GroupDRO", "MinDiff")}
+_NAMES = {name.lower(): name for name in (*_SHORT, "GroupDRO", "MinDiff", "LEACE", "EAR")}
 _NAMES |= {
     "finetune": "Fine-tune",
     "clf-nobir": "CLF w/o BIR",
+    "agem": "A-GEM",
     "tfidf": "TF-IDF",
     "vanilla": "Vanilla",
     "de": "De-",
