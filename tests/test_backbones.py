@@ -112,10 +112,18 @@ def test_a_teacher_and_a_perturbation_work(backbone, data, name, lora, train_lay
     assert (done.losses[-1].max() > 0).all() and len(done.losses[-1].columns) > len(plain.losses[0].columns)
     assert done.losses[0]["adversarial"][0] > plain.losses[0]["adversarial"][0]
     first, second = (learner.state() for learner in done.learners)
-    learnt = [key for key in first if key.startswith("model.encoder.") and "pooler" not in key]
+    learnt = [key for key in first if key.startswith("model.encoder.network.") and "pooler" not in key]
     assert all(not torch.equal(first[key], second[key]) for key in learnt)
     assert {"lora_" in key for key in learnt} == {bool(lora)}
     assert any(".0." in key for key in learnt) == (train_layers is None)
+
+
+def test_a_decoder_with_outsize_numbers_starts_as_unsure_as_an_encoder(backbone, data):
+    network = AutoModel.from_pretrained(backbone["gpt2"])
+    network.ln_f.bias.data[:3] = torch.tensor([200.0, 60.0, -50.0])
+    shutil.copytree(backbone["gpt2"], "outsize")
+    network.save_pretrained("outsize")
+    assert trial("finetune", "a", model="outsize", data=data).losses[0]["classification"].max() < 1
 
 
 def test_adapters_start_from_the_pretrained_network_and_the_seed(data):
@@ -156,7 +164,7 @@ def test_a_run_that_was_stopped_resumes_to_the_same_scores(backbone, quick, monk
         patch.setattr(stages, "advance", stop_in_the_second)
         run("ag", "clf+cl", **settings)
     (saved,) = (tmp_path / "stopped").glob("stages/*/weights.safetensors")
-    assert all("lora_" in key for key in load_file(saved) if key.startswith("model.encoder."))
+    assert all("lora_" in key for key in load_file(saved) if key.startswith("model.encoder.network."))
     np.testing.assert_array_equal(run("ag", "clf+cl", **settings).scores, whole.scores)
 
     kept = {key: weight.clone() for key, weight in stages.final_weights(whole).items()}
@@ -169,6 +177,7 @@ def test_a_run_that_was_stopped_resumes_to_the_same_scores(backbone, quick, monk
     [
         ("gpt2", "finetune", {}),
         ("gpt2", "er+threshold", {"lora": 2}),
+        ("gpt2", "agem+ear+leace", {"lora": 2}),
         ("llama", "finetune", {"lora": 2, "train_layers": 1}),
         ("qwen3", "finetune", {"lora": 2, "layer": 1}),
         ("bert", "finetune", {"lora": 2}),

@@ -73,7 +73,7 @@ def plain_layers(model: Classifier) -> nn.Sequential:
     layers[-1].bias[1] -= model.offset.cpu()
     return nn.Sequential(*layers)
 
-# %% ../../nbs/shipping/run_model.ipynb #d3be0bae
+# %% ../../nbs/shipping/run_model.ipynb #23f082a5
 def take_neck(plan: Sequence[Sequence[str]], state: dict[str, Tensor]) -> list[nn.Module]:
     "The layers that `plan` lists by name and kind. Their weights are taken out of `state`."
     layers = list[nn.Module]()
@@ -81,6 +81,9 @@ def take_neck(plan: Sequence[Sequence[str]], state: dict[str, Tensor]) -> list[n
         if kind == "Linear" and f"{name}.weight" in state:
             weight = state.pop(f"{name}.weight")
             layers.append(_linear(weight, state.pop(f"{name}.bias", torch.zeros(len(weight)))))
+        elif kind == "Rescale" and f"{name}.gain" in state:  # a decoder's
+            gain = state.pop(f"{name}.gain")
+            layers.append(_linear(gain.diag(), torch.zeros_like(gain)))
         elif kind in ACTIVATIONS:
             layers.append(ACTIVATIONS[kind]())
         elif kind not in ("Dropout", "Identity"):
