@@ -32,6 +32,7 @@ BERT, ROBERTA = "google-bert/bert-base-uncased", "FacebookAI/roberta-base"
 HALF: dict[str, Any] = {"precision": "bfloat16"}  # fast on a GPU or with AVX-512 BF16, and slow elsewhere
 TOP_LAYER: dict[str, Any] = {"train_layers": 1, **HALF}
 KEYS = ["preset", "method", "changed", "seed", "order"]
+SAME_FPR = 0.22  # the FPR of CLF with CL at the threshold 0.5
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ def add(path: Path, row: Row, runs: Sequence[Run]) -> None:
     measured = measure(sort_runs(runs)[0])
     new = run_table(measured).drop(columns="collapsed").assign(method=row.method)
     panel = panel_of(runs[0].rows, runs[0].attributes)
-    new["aab_at_22"] = [aab_at_fpr(panel, run.scores[-1], 0.22)[0] for run in measured.sources]
+    new["aab_at_22"] = [aab_at_fpr(panel, run.scores[-1], SAME_FPR)[0] for run in measured.sources]
     new.insert(1, "changed", row.changed)
     new = pd.read_csv(StringIO(new.to_csv(index=False, float_format="%.6g")), dtype=str)
     with FileLock(Path(gettempdir()) / "hatedebias_tables.lock"), atomic(path) as partial:

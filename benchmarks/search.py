@@ -21,7 +21,7 @@ from hatedebias.support.files import atomic
 POSTS = [
     *(f"{s}+{d}" for s in ("finetune", "mtl", "er", "clf") for d in ("fgm", "pgd", "atc", "cl")),
     *(f"{s}+{d}" for s in ("repina", "tkd", "ird", "idbr") for d in ("atc", "cl")),
-    *("finetune", "mtl", "repina", "groupdro", "jtt", "mindiff", "fpr-gap"),
+    *("finetune", "mtl", "repina", "groupdro", "jtt", "mindiff", "fpr-gap", "clf-denoised+cl"),
 ]
 SESSIONS = ["vanilla", "fc", "de", "idxcb", "idxcb-eb", "idxcb-bf", "idxcb-ef"]
 NOT_ADOPTED = ["finetune+fpr-gap"]  # nbs/results/reproduction.ipynb#the-search says why
