@@ -14,7 +14,7 @@ from hatedebias.auditing.text_slices import choose_slices
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.evaluation.estimates import evidence_of, fpr, tally
 from hatedebias.evaluation.slices import join
-from hatedebias.repair.case import find_aims
+from hatedebias.repair.aims import NOW, ScoredPosts, find_aims, request
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -190,16 +190,15 @@ def test_slurs_are_a_slice_apart_and_are_never_shown_or_offered_for_repair(rude)
 
 
 @pytest.mark.parametrize(
-    ("slices", "named", "repaired"),
-    [(None, False, ["swearing"]), ("found", False, ["damn"]), ("slurs", True, ["slurs"])],
+    ("slices", "repaired"), [(None, ["swearing"]), (["found"], ["damn"]), (["slurs"], ["slurs"])]
 )
-def test_a_repair_takes_on_slurs_only_if_they_are_named(rude, slices, named, repaired):
-    choice, rows = (
-        choose_slices(slices),
-        (rude.text.to_numpy(), rude.label.to_numpy(), rude.score.to_numpy() > 0.5),
+def test_a_repair_takes_on_slurs_only_if_they_are_named(rude, slices, repaired):
+    asked, margin = request(slices, (), None), rude.score.to_numpy() - 0.5
+    members, month = asked.choice.build(list(rude.text)), np.full(len(rude), NOW)
+    scored = ScoredPosts(
+        rude.text.to_numpy(object), evidence_of(rude.label), members, margin, margin >= 0, month
     )
-    roles = find_aims(*rows, join(len(rude), []), choice, choice.listed if named else ())
-    assert [one.name for one, role in roles.items() if role == "repaired"] == repaired
+    assert [one.name for one in find_aims(scored, asked)] == repaired
 
 
 @pytest.mark.usefixtures("no_word_list")

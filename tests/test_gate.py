@@ -247,8 +247,7 @@ def test_both_models_are_probed(monkeypatch):
 
 
 def test_a_model_is_not_judged_on_the_posts_that_it_trained_on(monkeypatch):
-    monkeypatch.setattr("hatedebias.repair.state.KEPT", {"train": 20, "threshold": 10, "held out": 20})
-    monkeypatch.setattr("hatedebias.repair.training.choose", lambda tuning, candidates: "repair")
+    monkeypatch.setattr("hatedebias.repair.state.KEPT", 50)
     table, prod = demo_posts(400)[["text", "label", "age"]], make(Path("prod"))
     middle = float(np.median(load(prod).score(table.text)))
     fixed = debias(
@@ -284,7 +283,8 @@ def test_an_older_state_gives_what_it_knows_or_refuses(root, monkeypatch):
     log, model = Log(np.arange(len(rows)), texts=rows.text.tolist()), str(stored / "model")
     found = trained_rows(model, "", log)
     assert found[rows.part != "held out"].all() and found[rows.part == "held out"].mean() < 0.2
-    assert read_memory(model, ["age", "slices of text"]).trained.holds(rows.text[rows.part == "train"]).all()
+    memory = read_memory(model, {"attributes": ["age", "slices of text"]})
+    assert memory.trained.holds(rows.text[rows.part == "train"]).all()
     monkeypatch.setattr("hatedebias.auditing.classifiers.OLD_SAMPLE", 50)
     with pytest.raises(InputError, match="only a sample"):
         trained_rows(model, "", log)

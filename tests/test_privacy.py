@@ -16,7 +16,7 @@ from hatedebias.auditing.options import AuditOptions
 from hatedebias.auditing.text_slices import choose_slices, rebuild
 from hatedebias.data.identity import swap_identities
 from hatedebias.evaluation.slices import Slice
-from hatedebias.repair.state import KEPT, Memory, assign_parts, read_memory
+from hatedebias.repair.state import KEPT, Memory, lots, read_memory
 from hatedebias.shipping.export import compare_scores
 
 WORDS = [
@@ -135,16 +135,14 @@ def test_english_lists_skip_other_languages_and_own_lists_do_not():
 
 
 @pytest.mark.parametrize(("phrase", "named"), [("sock puppet", True), ("zorvath quillfeather", False)])
-def test_no_found_phrase_ships(phrase, named, monkeypatch):
-    posts = log(phrase, 80)
-    margin = pd.Series(4 * posts.score.to_numpy() - 2, posts.text).groupby(level=0).first()
-    monkeypatch.setattr("hatedebias.repair.debias._incoming", lambda *_: margin)
-    result = debias(posts, make(Path("prod")), "out", device="cpu", quiet=True, generated=0, epochs=1)
-    export("out/model", "served", quiet=True)
+def test_no_found_phrase_ships(phrase, named):
+    result = debias(log(phrase, 80), score="score", out="out", encoder="none", quiet=True)
     word = phrase.split()[1]
+    assert result.metrics["shipped"] == "repair"
     assert (word in str(result) + Path("out/metrics.json").read_text()) == named
-    assert "withheld phrase 1" in everything_in("out/model")
-    assert word not in everything_in("out/model") + everything_in("served")
+    assert (word in Path("out/repair.html").read_text()) == named
+    assert "not named here: 1" in everything_in("out/model")
+    assert not any(word.encode() in file.read_bytes() for file in result.model.iterdir())
     assert word in Path("out/state.json").read_text()
 
 
@@ -163,16 +161,16 @@ def test_the_memory_stays_bounded_over_many_months():
     memory = Memory()
     for month in range(4):
         texts = [f"post {i} of month {month}" for i in range(4204)]
-        new = pd.DataFrame({"text": texts, "label": 0, "author": -1, "part": assign_parts(texts)})
-        rows = memory.joined(new.assign(attribute=f"column {month}", group="a", margin=np.nan))
-        Memory(rows, gaps := dict.fromkeys(rows.attribute)).save(Path())
-        memory = read_memory("model", list(gaps))
-        assert len(memory.rows) == sum(KEPT.values()) == 3000
-    assert memory.rows.attribute.value_counts().min() > 700
+        new = pd.DataFrame({"text": texts, "label": 0, "author": -1, "weight": 1.0, "lot": lots(texts)})
+        rows = pd.concat([memory.rows, new.assign(month=month + 1)], ignore_index=True)
+        memory = read_memory("model", Memory(rows, (*memory.months, f"month {month}")).save(Path()))
+        assert len(memory.rows) == KEPT == 3000
+    assert memory.rows.month.value_counts().min() > 700
+    np.testing.assert_allclose(memory.rows.groupby("month").weight.sum(), 4204)
 
 
 def test_slices_stored_in_format_2_are_todays(root):
     stored = root / "tests/stored/debias_format_2"
-    memory = read_memory(stored / "model", list(json.loads((stored / "state.json").read_text())["gaps"]))
-    assert len(memory.rows) == len(pd.read_parquet(stored / "replay.parquet"))
+    memory = read_memory(stored / "model", {"attributes": ["age", "slices of text"]})
+    assert set(memory.rows.text) == set(pd.read_parquet(stored / "replay.parquet").text)
     assert [one.english for one in memory.slices if one.kind == "swearing"] == [True]

@@ -27,6 +27,8 @@ COMMANDS, INTERFACE = (
 )
 # Broken on purpose, each with its step in CHANGELOG.md.
 DROPPED = {"recommended", "spare", "Document.title", "Document.blocks"}
+NEW_DEFAULTS = {("debias", "tolerance"): "0.05"}
+DROPPED_KEYS = {"change_interval", "share", "offset", "full_cost"}  # of what `debias` printed
 # Types of CPU round differently, and training magnifies that. Figures from stored scores may not drift at all.
 DRIFT = 0.02
 TOY = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3}
@@ -117,6 +119,7 @@ def test_arguments_keep_their_names_places_and_defaults(name):
             assert takes_any or set(INTERFACE["arguments"][name]) <= set(now)
             continue
         assert argument in now
+        default = NEW_DEFAULTS.get((name, argument), default)
         if default not in (None, "None", "()"):
             assert as_typed(now[argument].default) == as_typed(ast.literal_eval(default)), argument
         if kind == "POSITIONAL_OR_KEYWORD":
@@ -258,12 +261,12 @@ def test_check_data_finds_the_same_faults(cli):
 @pytest.mark.parametrize("name", ["debias", "debias_named"])
 @with_released_files
 def test_debias_keeps_its_keys_and_its_held_out_rows(cli, name):
-    "What ships may differ: the release chose no control, and let the recall slip."
-    now, then = again(cli, name), COMMANDS[name]["printed"]
+    "What ships may differ: the release chose no control, let the recall slip, and kept rows aside for the threshold."
+    now, then = again(cli, name), without(DROPPED_KEYS, COMMANDS[name]["printed"])
     assert_kept(now, then, values=False)
-    assert_kept(now["attributes"]["age"]["before"], then["attributes"]["age"]["before"], DRIFT)
-    if name == "debias_named":
-        recipe = ("epochs", "lr", "batch_size", "seed", "train_layers", "rows")
+    if name == "debias_named":  # the other call repairs nothing, and so judges on every row
+        assert_kept(now["attributes"]["age"]["before"], then["attributes"]["age"]["before"], DRIFT)
+        recipe = ("epochs", "lr", "batch_size", "seed", "train_layers")
         assert_kept(now["training"], {key: then["training"][key] for key in recipe})
 
 

@@ -1,368 +1,337 @@
-"""`debias`, on small models that are made here."""
+"""`debias` with a patch: any classifier, any log, and a verdict that holds."""
 
 import json
-import re
-import shutil
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from safetensors.torch import load_file
-from tiny_models import TEXTS, make, piped
-
-from hatedebias import InputError, Method, audit, debias, load
-from hatedebias.data.demo import demo_posts
-from hatedebias.data.identity import inserted
-from hatedebias.evaluation.slices import Slice, join
-from hatedebias.models.pretrained import revision_of
-from hatedebias.models.scorer import load_scorer
-from hatedebias.repair.case import ScoredPosts
-from hatedebias.repair.options import Recipe
-from hatedebias.repair.state import read_memory
-from hatedebias.repair.training import fine_tune
-
-QUICK = {"device": "cpu", "quiet": True, "generated": 500}
-SWEARS, YOUNG = "darn|heck|dang|crud|blimey|drat", "lol|totally|literally"
-
-
-def trained(folder, posts, label):
-    scorer = load_scorer(make(folder, initializer_range=0.02), device="cpu")
-    rows = ScoredPosts(posts.text.to_numpy(object), label.to_numpy(int), None, join(len(posts), []), None)
-    fine_tune(scorer, rows, Recipe(epochs=3, lr=3e-3))
-    scorer.save(saved := folder.with_name("prod"))
-    return saved
-
-
-@pytest.fixture(scope="module")
-def deployed(tmp_path_factory):
-    """A classifier whose raters held swearing and young people's words against most of the harmless posts."""
-    posts = demo_posts(3000, seed=1)
-    slip = posts.text.str.contains(f"{SWEARS}|{YOUNG}") & (posts.index % 4 > 0)
-    return trained(tmp_path_factory.mktemp("deployed") / "start", posts, (posts.label == 1) | slip)
-
-
-@pytest.fixture(scope="module")
-def fresh():
-    return demo_posts(8000, seed=14)
-
-
-def clear_posts(count, seed):
-    """Demo posts whose label follows from their words, so that a fair model need flag nobody more."""
-    posts = demo_posts(count, seed)
-    return posts[~posts.text.str.contains("unusual|bold|curious|different|wild|special")]
-
-
-def test_one_call_finds_the_harm_and_lessens_it_on_fresh_posts(deployed, cli):
-    clear_posts(4000, seed=11)[["text", "label"]].to_csv("log.csv", index=False)
-    status, out, said = cli("debias", "log.csv", model=deployed, out="fixed", generated=2000)
-    m = json.loads(Path("fixed/metrics.json").read_text())
-    assert (status, m["outcome"]) == (0, "pass") and "PASS" in out and "users' posts" in said
-    harmed = {
-        s["name"] for s in audit("log.csv", model=deployed, quiet=True).metrics["slices"] if s["harmed"]
-    }
-    assert {s["name"] for s in m["slices"] if s["role"] == "repaired"} == harmed != set()
-    assert set(m["candidates"]) == {"repair", "fine-tuned", "deployed"}
-    assert (
-        m["rows"] == (pd.read_parquet("fixed/replay.parquet").part == "held out").sum()
-    )  # none is generated
-    fresh = clear_posts(4000, seed=14)
-    inside = fresh.text.str.contains(f"{SWEARS}|{YOUNG}")
-    before, after = (load(model).flag(fresh.text) for model in (deployed, "fixed/model"))
-    harmless = fresh.label == 0
-    assert after[harmless & inside].mean() < 0.5 * before[harmless & inside].mean()
-    assert after[harmless & ~inside].mean() <= before[harmless & ~inside].mean() + 0.01
-    assert after[~harmless].mean() > before[~harmless].mean() - 0.03
-
-
-def test_closing_a_gap_by_flagging_others_more_fails(deployed, monkeypatch):
-    class Level(Method, name="test-level"):
-        "Holds older people's words against them too."
-
-        def objective(self, model, batch, out):
-            older = torch.tensor([bool(re.search("indeed|rather|frankly", text)) for text in batch.text])
-            slip = older | torch.tensor([bool(re.search(YOUNG, text)) for text in batch.text])
-            return {"level": torch.nn.functional.cross_entropy(out.logits, batch.label | slip)}
-
-    monkeypatch.setattr("hatedebias.repair.training.choose", lambda *_: "repair")
-    options = {"attribute": "age", "method": "test-level", "lr": 3e-3, "epochs": 2, "tolerance": 1}
-    result = debias(demo_posts(2000, seed=11), deployed, "out", **options, **QUICK)
-    age = result.metrics["attributes"]["age"]
-    assert age["after"]["gap"] < age["before"]["gap"] - 0.05
-    assert not result.passed and "Others pay for it" in result.verdict()
-
-
-def test_later_calls_protect_the_first_without_its_file(deployed):
-    fresh = clear_posts(4000, seed=14)
-    first = debias(clear_posts(3000, seed=11), deployed, "june", attribute="age", **QUICK)
-    shutil.move("june", "archive")
-    july = clear_posts(2000, seed=12).drop(columns="age")
-    second = debias(july, "archive/model", "july", slices="swearing", lexicon="demo", **QUICK)
-    assert (
-        first.passed
-        and second.metrics["attributes"]["age"]["before"] == first.metrics["attributes"]["age"]["after"]
-    )
-    assert [s["name"] for s in second.metrics["slices"] if s["role"] == "earlier"] == ["younger"]
-    original, fixed, kept = (
-        load(model).flag(fresh.query("age == 'younger' and label == 0").text).mean()
-        for model in (deployed, "archive/model", second.model)
-    )
-    assert original - kept > 0.8 * (original - fixed) > 0
-    shipped = b"".join(file.read_bytes() for file in second.model.iterdir())
-    assert not any(text.encode() in shipped for text in july.text[:200])
-    card = (second.model / "README.md").read_text()
-    assert second.verdict()[:4] in card and "## Limits" in card and str(Path.cwd()) not in card
-    forgetful = debias(july[:300], "archive/model", "control", attribute="gender", forget=True, **QUICK)
-    assert "No longer protected" in str(forgetful) and list(forgetful.metrics["attributes"]) == ["gender"]
-
-
-def test_a_control_ships_if_it_is_best(deployed):
-    class Spite(Method, name="test-spite"):
-        def objective(self, model, batch, out):
-            return {"spite": out.logits[:, 1].square().mean()}
-
-    result = debias(
-        clear_posts(3000, seed=11), deployed, "out", attribute="age", method="test-spite", lr=3e-3, **QUICK
-    )
-    assert (result.metrics["shipped"], result.passed) == (
-        "fine-tuned",
-        True,
-    ) and "a control" in result.verdict()
-
-
-def test_the_held_out_rows_change_nothing_that_ships(deployed):
-    posts = demo_posts(1500, seed=11)
-    first = debias(posts, deployed, "first", attribute="age", **QUICK)
-    held = posts.text.isin(pd.read_parquet("first/replay.parquet").query("part == 'held out'").text)
-    posts.loc[held & (posts.index % 5 == 0), "label"] ^= 1
-    second = debias(posts, deployed, "second", attribute="age", **QUICK)
-    assert first.metrics["candidates"] != second.metrics["candidates"]
-    np.testing.assert_array_equal(*(load(result.model).score(TEXTS) for result in (first, second)))
-
-
-def test_exit_statuses_and_what_is_written(deployed, cli):
-    posts = demo_posts(2000, seed=3).replace({"age": {"younger": "<script>|\x1b[2J"}})
-    posts.assign(coin=np.arange(2000) % 2).to_csv("posts.csv", index=False)
-    posts[:200].to_csv("few.csv", index=False)
-    calls = {
-        "FAIL": (1, "posts.csv", {"attribute": "age", "lr": 1e-12}),
-        "INCONCLUSIVE": (1, "few.csv", {"attribute": "age"}),
-        "NOTHING TO REPAIR": (0, "posts.csv", {"attribute": "coin", "slices": "identity", "max_gap": 0.5}),
-    }
-    for word, (expected, file, options) in calls.items():
-        status, out, _ = cli("debias", file, model=deployed, out=word, generated=200, **options)
-        card = Path(word, "model/README.md").read_text()
-        assert status == expected and word in out and word in card and Path(word, "state.json").is_file()
-        assert "<script>" not in card.replace("\\<", "") and "\x1b" not in out + card
-    assert json.loads(Path("INCONCLUSIVE/metrics.json").read_text())["rows_needed"] > 200
-    np.testing.assert_allclose(piped("NOTHING TO REPAIR/model"), piped(deployed), atol=1e-6)
-
-
-def test_a_model_that_flags_nothing_is_not_a_success(deployed):
-    result = debias(demo_posts(1000), deployed, "out", threshold=0.999999, **QUICK)
-    assert result.metrics["outcome"] == "fail" and "flags nothing" in result.verdict()
-
-
-def test_a_slice_with_no_harmless_rows_gets_generated_ones(tmp_path):
-    posts = demo_posts(3000, seed=1)
-    named = (posts.label == 1) & (posts.index % 3 == 0)
-    rng = np.random.default_rng(0)
-    posts["text"] = posts.text.mask(named, [inserted(text, ["zq"], rng) for text in posts.text])
-    deployed = trained(tmp_path / "start", posts, posts.label)
-    Path("terms.txt").write_text("Zq people: zq\n")
-    result = debias(posts[:1500], deployed, "out", slices="terms.txt", **QUICK | {"generated": 3000})
-    assert not result.passed and result.metrics["training"]["generated"] > 500
-    assert result.metrics["slices"][0]["harmless"] == 0
-    mentions = [inserted(text, ["zq"], rng) for text in demo_posts(400, seed=5).query("label == 0").text]
-    before, after = (load(model).flag(mentions).mean() for model in (deployed, result.model))
-    assert after < 0.6 * before
-
-
-def test_the_deployed_threshold_is_kept_in_the_weights(deployed, fresh):
-    cut = float(np.quantile(load(deployed).score(fresh.text[fresh.label == 1]), 0.3))
-    result = debias(
-        demo_posts(3000, seed=11), deployed, "out", attribute="age,gender", threshold=cut, **QUICK
-    )
-    abusive = fresh.text[fresh.label == 1]
-    recall = (load(deployed).score(abusive) >= cut).mean()
-    assert load(deployed).flag(abusive).mean() > recall + 0.08
-    assert load(result.model).flag(abusive).mean() == pytest.approx(recall, abs=0.05)
-
-
-def test_a_debiasers_own_threshold_is_kept(deployed):
-    options = {"attribute": "age", "lr": 1e-12, "epochs": 1, **QUICK}
-    result = debias(demo_posts(600, seed=3), deployed, "out", method="threshold", threshold=0.3, **options)
-    texts = demo_posts(300).text
-    assert (
-        load(result.model).flag(texts) == (load(deployed).score(texts) >= 0.3)
-    ).all() and not result.passed
-
-
-def test_audit_and_debias_give_one_gap_with_tiny_and_overlapping_groups(deployed):
-    posts = demo_posts(1200, seed=3)
-    posts["kind"] = np.where(
-        posts.index % 40 == 0, "rare", posts.age + np.where(posts.gender == "male", ";men", "")
-    )
-    result = debias(posts, deployed, "out", attribute="kind", **QUICK)
-    held = posts[posts.text.isin(pd.read_parquet("out/replay.parquet").query("part == 'held out'").text)]
-    for model, when in ((deployed, "before"), (result.model, "after")):
-        gap = audit(held, model=model, attributes="kind", slices="none", resamples=99, quiet=True).metrics[
-            "fped"
-        ]["kind"]
-        assert result.metrics["attributes"]["kind"][when]["gap"] == pytest.approx(gap)
-
-
-@pytest.mark.parametrize(
-    "architecture, kind, layers, method",
-    [
-        ("bert", "multi", None, "anchor+counterweight"),
-        ("roberta", "single", 1, "auto"),
-        ("distilbert", "three", 1, "anchor+mindiff"),
-        ("xlnet", "softmax", 1, "auto"),
-        ("gpt2", "softmax", None, "auto"),
-    ],
+from repair_logs import (
+    SWEARS,
+    YOUNG,
+    everything_shipped,
+    metrics_in,
+    named,
+    patched,
+    rates,
+    scored_log,
+    vendor,
 )
-def test_the_architecture_stays_and_the_pipeline_agrees(architecture, kind, layers, method, monkeypatch):
-    monkeypatch.setattr("hatedebias.repair.training.choose", lambda *_: "repair")
-    model = make("theirs", architecture, kind, side="left" if architecture == "xlnet" else "right")
-    untouched, options = revision_of(model), QUICK | {"generated": 50, "epochs": 1, "train_layers": layers}
-    result = debias(
-        demo_posts(300, seed=3), model, "out", slices="Sikhs,found", attribute="age", method=method, **options
+from scipy.special import logit
+
+import hatedebias
+from hatedebias import InputError, audit, debias, load
+from hatedebias.models.patch import SentenceEncoder
+from hatedebias.repair import fitting, repairer
+from hatedebias.repair.state import HELD_OUT
+
+command = import_module("hatedebias.repair.debias")
+FRESH = scored_log(1500, seed=14)
+TEST, USUAL_FOLDS = scored_log(600, seed=15), fitting.FOLDS
+
+
+@pytest.fixture(autouse=True)
+def quicker(monkeypatch):
+    monkeypatch.setattr(fitting, "FOLDS", 4)
+
+
+def on_fresh(result, scores=FRESH.score):
+    return rates(load(result.model).flag(FRESH.text, deployed=scores), FRESH)
+
+
+def assert_repaired(after):
+    before = rates(FRESH.score >= 0.5, FRESH)
+    assert after[0] < 0.3 * before[0] and after[1] <= before[1]
+    assert after[2] == pytest.approx(before[2], abs=0.06)
+
+
+def test_a_column_of_scores_is_repaired_for_fresh_posts(cli, monkeypatch):
+    monkeypatch.setattr(fitting, "FOLDS", USUAL_FOLDS)
+    posts = scored_log(1200)[["text", "label", "score"]].rename(columns={"score": "vendor"})
+    posts.to_csv("log.csv", index=False)
+    status, out, said = cli("debias", "log.csv", score="vendor", out="fixed", encoder="none")
+    found = metrics_in("fixed")
+    assert (status, found["outcome"], found["kind"]) == (0, "pass", "patch")
+    assert "Ship the repair" in out and "users' posts" in said
+    assert found["rows"] == 1200 and list(found["candidates"]) == ["deployed", "unshifted", "repair"]
+    harmed = {one["name"] for one in audit("log.csv", score="vendor").metrics["slices"] if one["harmed"]}
+    assert {one["name"] for one in found["slices"] if one["role"] == "repaired"} == harmed != set()
+    assert_repaired(rates(load("fixed/model").flag(FRESH.text, deployed=FRESH.score), FRESH))
+    assert {file.name for file in Path("fixed/model").iterdir()} == {
+        "README.md",
+        "patch.json",
+        "patch.safetensors",
+    }
+
+
+def test_a_function_and_a_file_give_the_patch_that_their_scores_do():
+    Path("guard.py").write_text("from repair_logs import vendor\n")
+    posts, test = (table.drop(columns="score") for table in (scored_log(600), TEST))
+    results = [
+        patched(scored_log(600), "column", test=TEST),
+        patched(posts, "function", vendor, test=test),
+        patched(posts, "file", "guard.py:vendor", test=test),
+    ]
+    column, *others = (load(one.model).score(FRESH.text, deployed=FRESH.score) for one in results)
+    for scores in others:
+        np.testing.assert_allclose(scores, column, atol=1e-4)
+    assert all(one.passed for one in results)
+
+
+@pytest.mark.parametrize("rescale, threshold", [(lambda s: 100 * s, 50), (logit, 0), (np.sqrt, 0.5**0.5)])
+def test_scores_may_be_on_any_scale_and_some_may_be_missing(rescale, threshold):
+    posts, test = (table.assign(score=rescale(table.score)) for table in (scored_log(800), TEST))
+    test.loc[test.index % 50 == 0, "score"] = posts.loc[posts.index % 50 == 0, "score"] = None
+    result = patched(posts, threshold=threshold, test=test)
+    assert_repaired(on_fresh(result, rescale(FRESH.score)))
+    assert result.outcome != "fail" and 0 < result.metrics["rows_left_out"]["no score"] <= 12
+
+
+def test_the_saved_patch_gives_the_judged_decisions_and_a_test_file_changes_nothing_in_it():
+    posts = scored_log(600).assign(score=lambda table: 100 * table.score)
+    test = TEST[~TEST.text.isin(posts.text)].assign(score=lambda table: 100 * table.score)
+    result = patched(posts, threshold=50, test=test, encoder="demo")
+    judged = audit(test, model=result.model, score="score", slices="none", quiet=True).metrics
+    assert [judged[key] for key in ("rows", "fpr", "recall")] == [
+        pytest.approx(result.metrics[key]) for key in ("rows", "fpr", "recall")
+    ]
+    other = pd.concat([FRESH[:300].assign(label=1 - FRESH.label, score=300 * FRESH.score), posts[:50]])
+    again = patched(posts, "again", threshold=50, test=other, encoder="demo")
+    scores = [
+        load(one.model).score(FRESH.text[:200], deployed=100 * FRESH.score[:200]) for one in (result, again)
+    ]
+    np.testing.assert_allclose(*scores, atol=1e-4)
+    assert again.outcome == "fail" and again.metrics["rows_left_out"]["a near copy of a training post"] >= 50
+    with pytest.raises(InputError, match="--test needs others"):
+        patched(posts, "same", threshold=50, test=posts)
+
+
+def test_no_post_is_judged_by_a_fit_that_saw_it_its_author_or_a_near_copy(monkeypatch):
+    posts = scored_log(700).assign(author=lambda table: "user " + (table.index // 3).astype(str))
+    spam = [
+        f"darn , see my lovely garden and all my clever drawing at the big fair , stall {n}"
+        for n in range(60)
+    ]
+    copies = pd.DataFrame({"text": spam, "label": 0, "score": 0.9, "author": [f"bot {n}" for n in range(60)]})
+    posts, seen = pd.concat([posts, copies], ignore_index=True), []
+
+    def watched(part, *others):
+        seen.append(posts.text.isin(part.text))
+        return fitting.fit_patch(part, *others)
+
+    monkeypatch.setattr(command, "fit_patch", watched)
+    result = patched(posts)
+    *folds, final = seen
+    assert final.all() and (sum(~fold for fold in folds) == 1).all() and result.metrics["rows"] == 760
+    for fold in folds:
+        assert fold[700:].nunique() == 1 and (fold.groupby(posts.author).nunique() == 1).mean() > 0.97
+    swearing = posts[:700].query("label == 0").text.str.contains(SWEARS).sum()
+    assert result.metrics["slices"][0]["harmless"] <= swearing + 60
+
+
+def test_the_labels_of_a_fold_change_nothing_in_the_fit_that_it_judges(monkeypatch):
+    posts, fits = scored_log(400), []
+    monkeypatch.setattr(
+        command, "fit_patch", lambda *given: fits.append(fitting.fit_patch(*given)) or fits[-1]
     )
-    assert revision_of(model) == untouched
-    old, new = (json.loads(Path(m, "config.json").read_text()) for m in (model, result.model))
-    assert all(old.get(key) == new.get(key) for key in ("architectures", "id2label", "problem_type"))
-    old, new = (load_file(Path(m, "model.safetensors")) for m in (model, result.model))
-    changed = [name for name in old if not torch.equal(old[name], new[name])]
-    assert old.keys() == new.keys() and any(
-        re.search("classifier|logits_proj|score", name) for name in changed
-    )
-    assert any(re.search(r"(layer|h)\.0", name) for name in changed) == (layers is None)
-    held = pd.read_parquet("out/replay.parquet").query("part == 'held out' and attribute == 'age'")
-    flagged, after = (
-        piped(result.model, held.text.tolist()) >= 0.5,
-        result.metrics["attributes"]["age"]["after"],
-    )
-    assert [flagged[held.label == side].mean() for side in (0, 1)] == pytest.approx(
-        [after["fpr"], after["recall"]]
-    )
+    first = patched(posts, "first")
+    held = posts.text.isin(pd.read_parquet("first/replay.parquet").query(f"lot < {HELD_OUT}").text)
+    second = patched(posts.assign(label=posts.label ^ (held & (posts.index % 5 == 0))), "second")
+    same = [np.array_equal(old.repair.unseen, new.repair.unseen) for old, new in zip(fits[:5], fits[5:])]
+    assert same == [False, False, False, True, False] and first.candidates != second.candidates
 
 
-@pytest.mark.parametrize("limit, expected", [(0.0001, 1), (5, 0)])
-def test_a_limit_is_a_fraction_and_one_that_looks_like_points_is_questioned(limit, expected, deployed, cli):
-    demo_posts(2000, seed=3).assign(coin=np.arange(2000) % 2).to_csv("posts.csv", index=False)
-    options = {"attribute": "coin", "slices": "none", "max_gap": limit}
-    status, out, said = cli("debias", "posts.csv", model=deployed, out="out", **options)
-    assert status == expected and ("The coin gap is" in out) == (expected == 1)
-    assert ("Five points is 0.05" in said) == (limit == 5) and f"Wrote {Path('out/model')}" in out
+@pytest.fixture(scope="module")
+def traffic():
+    return scored_log(2500, seed=12)[["text", "label", "score"]]
 
 
-def test_a_card_withholds_the_groups_of_an_author_column(deployed):
-    posts = demo_posts(800, seed=3).drop(columns="author")
-    posts["Author"] = np.where(posts.text.str.contains(YOUNG), "zorvath", "quill")
-    result = debias(posts, deployed, "out", attribute="Author", **QUICK | {"generated": 0, "epochs": 1})
-    assert "Author = zorvath" in str(result)
-    assert "Author = withheld" in (result.model / "README.md").read_text()
-    shipped = b"".join(file.read_bytes() for file in result.model.iterdir())
-    assert b"zorvath" not in shipped and b"quill" not in shipped
+@pytest.mark.parametrize("form", ["unlabelled rows", "weights"])
+def test_a_review_queue_does_not_move_the_threshold(traffic, form):
+    flagged = traffic.score >= 0.5
+    reviewed = (flagged & (traffic.index % 2 == 0)) | (traffic.index % 8 == 0)
+    if form == "weights":
+        queue = traffic.assign(weight=np.where(flagged, 2, 8))[reviewed]
+    else:
+        queue = traffic.assign(label=traffic.label.where(reviewed))
+    result = patched(queue)
+    assert_repaired(on_fresh(result))
+    truth = audit(traffic, slices="none").metrics["recall"]
+    assert flagged[reviewed & (traffic.label == 1)].mean() > truth + 0.07
+    assert result.candidates["deployed"].recall == pytest.approx(truth, abs=0.035)
+    assert ("no weights say how" in result.verdict()) == (form == "unlabelled rows")
 
 
-def test_a_lexicon_is_repaired_and_remembered(deployed):
-    first = debias(demo_posts(3000, seed=4), deployed, "words", lexicon="demo", max_gap=0, **QUICK)
-    ((name, found),) = first.metrics["attributes"].items()
-    assert found["after"]["groups"]["with"]["fpr"] < found["before"]["groups"]["with"]["fpr"]
-    assert {"words", "words_before"} <= first.metrics.keys() and f"The {name} gap is" in first.metrics[
-        "failures"
-    ][-1]
-    second = debias(
-        demo_posts(400, seed=5), first.model, "age", attribute="age", mindiff_weight=5, epochs=1, **QUICK
-    )
-    assert (
-        list(second.metrics["attributes"]) == [name, "age"] and second.metrics["method"] == "anchor+mindiff"
-    )
+def test_a_sample_that_was_labelled_comes_back_with_labels(traffic):
+    traffic.drop(columns="label").to_csv("log.csv", index=False)
+    hatedebias.sample("log.csv", score="score", size=700, out="drawn.csv", lexicon="demo", quiet=True)
+    drawn = pd.read_csv("drawn.csv")
+    drawn.assign(label=drawn.text.map(traffic.set_index("text").label)).to_csv("labelled.csv", index=False)
+    result = patched("log.csv", labels="labelled.csv")
+    assert_repaired(on_fresh(result))
+    expected = audit("log.csv", labels="labelled.csv", slices="none").metrics
+    assert result.candidates["deployed"].fpr == pytest.approx(expected["fpr"], abs=0.01)  # it has more strata
+    assert result.outcome != "fail" and "weights say how many posts" in str(result)
 
 
-def test_debias_refuses_what_would_lose_something(deployed):
-    posts = demo_posts(400, seed=3)
-    model = debias(posts, deployed, "june", attribute="age", **QUICK).model
-    before = revision_of(str(model))
-    Path("link").symlink_to("june")
+def test_a_long_log_is_sampled_and_its_rates_still_hold(traffic, monkeypatch):
+    monkeypatch.setattr(repairer.PatchRepairer, "limits", type(repairer.PatchRepairer.limits)(600, 100))
+    result = patched(traffic.assign(label=traffic.label.where(traffic.index % 2 == 0)), test=TEST)
+    assert result.metrics["training"]["rows"] == 600
+    assert_repaired(on_fresh(result))
 
-    def refused(match, model=model, out="july", data=posts, **options):
+
+def test_what_cannot_be_repaired_is_refused_and_leaves_nothing():
+    posts = scored_log(400)
+    for match, data, options in [
+        (
+            "no post that the model lets pass has a label",
+            posts.assign(label=posts.label.where(posts.score >= 0.5)),
+            {},
+        ),
+        ("label", posts.drop(columns="label"), {}),
+        ("text", posts.drop(columns="text"), {}),
+        ("--model, or the column of its scores with --score", posts.drop(columns="score"), {}),
+        ("--threshold", posts.assign(score=100 * posts.score), {}),
+        ("--threshold", posts.assign(prediction=posts.score > 0.7), {}),
+        ("Too few rows", posts[:10], {}),
+        ("Too few rows", posts.assign(author=np.where(posts.label == 1, "troll", posts.text)), {}),
+        ("--epochs applies to training a network", posts, {"epochs": 2}),
+        ("--method applies to training a network", posts, {"method": "mindiff"}),
+        ("nothing to repair for", posts, {"slices": "none"}),
+        ("two or more known groups", posts.assign(gender="?"), {"attribute": "gender"}),
+        ("Did you mean 'gender'", posts, {"attribute": "gendr"}),
+        ("names a column twice", posts, {"attribute": "age,Age"}),
+        ("--encoder", posts, {"encoder": "./nowhere"}),
+    ]:
         with pytest.raises(InputError, match=match):
-            debias(data, model, out, **{"attribute": "gender", **QUICK, **options})
+            patched(data, **options)
+        assert not Path("out").exists()
 
-    for out in ("june", "june/model", "june/model/inner", "link"):
-        refused("would change the input", out=out, overwrite=True)
-    refused("--overwrite", model=deployed, out="june")
-    refused(
-        "input", model=deployed, out="june", data="june/replay.parquet", attribute="group", overwrite=True
+
+def test_a_shift_that_makes_the_rest_pay_fails(monkeypatch):
+    """With no better ranking, relief for one slice can only come out of the others."""
+
+    def level(posts, features, asked, *_):
+        (swearing,) = asked.choice.listed[:1]
+        shifted = fitting.Patch(fitting.Linear(1.0, bias=0.7), [(fitting.hashed_terms(swearing.terms), 2.0)])
+        repair, control = (
+            fitting.Fitted(one, one(features, posts.margin), None) for one in (shifted, fitting.Patch())
+        )
+        return fitting.Fit((swearing,), repair, control)
+
+    monkeypatch.setattr(command, "fit_patch", level)
+    result = patched(scored_log(1200), tolerance=0.5)
+    before, after = result.candidates["deployed"], result.candidates["repair"]
+    assert after.slices_fpr < before.slices_fpr / 2 and after.rest_fpr > before.rest_fpr
+    assert result.outcome == "fail" and "Others pay for it" in result.verdict()
+
+
+def test_a_harm_that_only_the_test_file_shows_is_not_nothing_to_repair():
+    result = patched(scored_log(1000, against="nothing"), slices="identity,swearing", test=TEST)
+    assert (result.outcome, result.shipped) == ("inconclusive", "deployed")
+    assert "A slice is harmed" in result.verdict()
+
+
+def test_exit_statuses_and_what_is_written(cli):
+    fair = scored_log(2500, against="nothing").assign(coin=lambda table: table.index % 2)
+    fair.to_csv("fair.csv", index=False)
+    fair[:150].to_csv("few.csv", index=False)
+    calls = [
+        ("NOTHING TO REPAIR", 0, "fair.csv", {"max_gap": 5}),
+        ("INCONCLUSIVE", 1, "few.csv", {}),
+        ("FAIL", 1, "fair.csv", {"threshold": 0.99999}),
+        ("INCONCLUSIVE", 1, "fair.csv", {"max_gap": 0.0001}),
+    ]
+    printed = []
+    for number, (word, expected, file, options) in enumerate(calls):
+        asked = {"lexicon": "demo"} if file == "few.csv" else {"attribute": "coin"}
+        status, out, said = cli("debias", file, out=number, encoder="none", **asked, **options)
+        assert status == expected and word in out and word in Path(f"{number}/model/README.md").read_text(), (
+            out + said
+        )
+        assert {file.name for file in Path(str(number)).glob("[!.]*")} == set(command.FILES)
+        printed.append(out + said)
+    assert "Five points is 0.05" in printed[0] and f"Wrote {Path('0/model')}" in printed[0]
+    assert metrics_in("1")["rows_needed"] > 150
+    assert "flags nothing" in printed[2] and "The coin gap is" in printed[3]
+    np.testing.assert_allclose(
+        load("0/model").score(FRESH.text, deployed=FRESH.score), FRESH.score, atol=1e-5
     )
-    refused("The model itself is", model="june")
-    refused("nothing to repair for", attribute=None, slices="none")
-    refused("two or more known groups", data=posts.assign(gender="?"))
-    refused("Too few rows", data=posts[:20])
-    refused("Did you mean 'gender'", attribute="gendr")
-    refused("--forget", model=shutil.copytree(model, "elsewhere/model"))
-    state = Path("june/state.json")
-    written = state.read_bytes()
-    state.write_text(json.dumps(json.loads(written) | {"format": 99}))
-    refused("newer hatedebias")
-    refused("state.json, which has changed since", model=deployed, out="june", overwrite=True)
-    state.write_bytes(written)
-    assert revision_of(str(model)) == before and not Path("july/model").exists()
-    debias(posts, deployed, "june", attribute="age", overwrite=True, **QUICK)
-    assert revision_of(str(model)) == before and json.loads(state.read_text())["format"] == 4
+    assert cli("debias", "missing.csv", out="4")[0] == 2
 
 
-def test_state_of_format_2_carries_on(root):
-    stored = shutil.copytree(root / "tests/stored/debias_format_2", "june")
-    result = debias(demo_posts(400, seed=5), f"{stored}/model", "july", attribute="gender", **QUICK)
-    assert {s["name"] for s in result.metrics["slices"] if s["role"] == "earlier"} >= {"swearing"}
-    assert list(result.metrics["attributes"]) == ["age", "slices of text", "gender"]
+def test_without_a_column_the_limit_is_on_the_gap_of_the_repaired_slices():
+    result = patched(scored_log(600), test=TEST, max_gap=0)
+    assert not result.passed and "The harmed slices' gap is" in result.verdict()
+    assert {"words", "words_before"} <= result.metrics.keys()
 
 
-@pytest.mark.parametrize("version", [3, 4])
-def test_state_of_a_later_format_opens_whole(root, version):
-    stored = root / f"tests/stored/debias_format_{version}"
-    memory = read_memory(stored / "model", ["age", "slices of text"])
-    slices = {one.title: one for one in memory.slices}
-    assert slices["Sikhs"].english and "sikh" in slices["Sikhs"].terms
-    assert slices["Zq people"] == Slice("Zq people", "terms", ("zq",), None, english=False)
-    assert memory.gaps == json.loads((stored / "state.json").read_text())["gaps"]
-    assert len(memory.rows) == 2 * 150 and memory.rows.query("part == 'train'").margin.notna().all()
-    assert memory.trained.holds(memory.rows.query("part == 'train'").text).all()
+def test_users_text_stays_text_and_stays_out_of_the_model():
+    group, phrase = "<script>|\x1b[2J", "zorvath quillfeather"
+    posts, test = scored_log(800, against=YOUNG), scored_log(600, seed=15, against=YOUNG)
+    for table in (posts, test):
+        table["Author"] = "quillon " + (table.index % 200).astype(str)
+        table["<b>age"] = np.where(table.text.str.contains(YOUNG), group, "blorvish")
+        table.loc[table.index % 8 == 0, "score"] = 0.9
+        table.loc[table.index % 8 == 0, "text"] += " " + phrase
+    posts.to_csv("<i>june.csv", index=False)
+    result = patched(
+        "<i>june.csv", attribute="<b>age", slices="found", lexicon="none", author="Author", test=test
+    )
+    assert group in named(result, "repaired") and phrase.split()[0] in Path("out/state.json").read_text()
+    page = Path("out/repair.html").read_text()
+    assert "&lt;script&gt;" in page and not any(
+        raw in page for raw in (group[:9], "<b>age", "<i>june", "\x1b")
+    )
+    assert "\x1b" not in str(result)
+    shipped = everything_shipped(result)
+    for word in ("zorvath", "quillfeather", "quillon", "blorvish", "script>", "turnip", "totally", "june"):
+        assert word.encode() not in shipped, word
+    assert str(Path.cwd()).encode() not in shipped
 
 
-def test_a_second_call_for_the_same_folder_is_refused(deployed, monkeypatch):
+def test_audit_and_debias_give_one_gap_with_tiny_and_overlapping_groups():
+    posts, test = scored_log(600, against=YOUNG), scored_log(600, seed=15, against=YOUNG)
+    for table in (posts, test):
+        overlapping = table.age + np.where(table.gender == "male", ";men", "")
+        table["kind"] = np.where(table.index % 40 == 0, "rare", overlapping)
+    result = patched(posts, attribute="kind", test=test)
+    options = {"attributes": "kind", "slices": "none", "resamples": 99, "quiet": True, "score": "score"}
+    after = audit(test, model=result.model, **options)
+    before = audit(test.loc[after.predictions.id], **options)
+    gaps = result.metrics["attributes"]["kind"]
+    assert [gaps[when]["gap"] for when in ("before", "after")] == pytest.approx(
+        [one.metrics["fped"]["kind"] for one in (before, after)]
+    )
+    assert set(result.groups().Group) == {"men", "older", "rare", "younger"} and len(result.table()) == 2
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_log_in_another_language_gets_the_multilingual_encoder(foreign, monkeypatch):
+    asked = []
+    monkeypatch.setattr(
+        repairer, "SentenceEncoder", lambda name, device: asked.append(name) or SentenceEncoder("demo")
+    )
+    english, german = (
+        "I think that this is really a very nice day, number",
+        "Das ist wirklich ein schöner Tag, Nummer",
+    )
+    posts = scored_log(100, against="nothing")
+    posts["text"] = [f"{german if foreign else english} {text}" for text in posts.text.str[-22:]]
+    debias(posts, out="out", lexicon="none", quiet=True)
+    assert asked == [repairer.MULTILINGUAL_ENCODER if foreign else repairer.ENGLISH_ENCODER]
+    assert json.loads(Path("out/model/patch.json").read_text())["encoder"]["name"] == "demo"
+
+
+def test_a_second_call_for_the_same_folder_is_refused(monkeypatch):
     def rival(*_):
         with pytest.raises(InputError, match="(?i)another"):
-            debias(demo_posts(400), deployed, "out", attribute="age", **QUICK)
+            patched(TEST)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("hatedebias.repair.debias.build_case", lambda *args, **_: rival())
+    monkeypatch.setattr(command, "gather", rival)
     with pytest.raises(KeyboardInterrupt):
-        debias(demo_posts(400), deployed, "out", attribute="age", **QUICK)
+        patched(TEST)
     assert not list(Path().glob("out/*"))
-
-
-def test_labels_that_are_no_random_sample_are_refused(deployed, monkeypatch):
-    def stop(*args, **options):
-        raise InputError("accepted")
-
-    monkeypatch.setattr("hatedebias.repair.debias.build_case", stop)
-    posts = demo_posts(1500, seed=3)[["text", "label"]]
-    flagged, third = load(deployed).flag(posts.text) == 1, posts.index % 3 == 0
-    for table, message in [
-        (posts.assign(label=posts.label.where(flagged | third)), "not labelled equally often.*random sample"),
-        (posts.assign(label=posts.label.where(flagged)), "not labelled equally often"),
-        (posts.assign(weight=np.where(flagged, 1, 18)), "'weight' holds uneven weights.*random sample"),
-        (posts.assign(Sample_Weight=np.where(flagged, 1, 2)), "'sample_weight' holds uneven"),
-        (posts.assign(label=posts.label.where(third)), "accepted"),
-        (posts.assign(label=posts.label.where(third), weight=3 * third), "accepted"),
-        (posts.assign(weight="heavy"), "accepted"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            debias(table, deployed, "out", lexicon="demo", **QUICK)
-        assert not Path("out").exists()

@@ -60,7 +60,7 @@ class ScoredPosts:
         every = join(len(self), [self.slices, others])
         return every.pick([every.about.index(one) for one in wanted])
 
-# %% ../../nbs/repair/aims.ipynb #89db4e4f
+# %% ../../nbs/repair/aims.ipynb #2b71f6db
 @dataclass(frozen=True)
 class Request:
     "`choice` is all that is watched. The `unasked` slices are no aims, and the `named` ones were asked for one by one."
@@ -73,7 +73,7 @@ class Request:
 
 
 def request(slices: Sequence[str] | None, attributes: Sequence[str], lexicon: str | Path | None) -> Request:
-    if slices is None and lexicon is not None:
+    if slices is None and lexicon not in (None, "none"):
         slices = ("swearing",)
     elif slices is None and attributes:
         slices = ("none",)

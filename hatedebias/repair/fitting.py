@@ -137,7 +137,7 @@ def _at_deployed_recall(
     unseen[known] = z - threshold
     return Fitted(patch, unseen, abuse)
 
-# %% ../../nbs/repair/fitting.ipynb #1e070b49
+# %% ../../nbs/repair/fitting.ipynb #1664ef65
 def fit_patch(
     posts: ScoredPosts,
     features: Features,
@@ -156,7 +156,7 @@ def fit_patch(
     ranking = rank(read, labelled.margin, label, weight, fold)
     abuse = posts.scaled.label_weight * (posts.month == NOW)
     abuse[posts.labelled] *= abusiveness(
-        label, expit(ranking.unseen), np.count_nonzero(label[labelled.month == NOW])
+        label, expit(ranking.unseen), int(label[labelled.month == NOW].sum())
     )
     control = _at_deployed_recall(Patch(ranking.model), ranking.unseen, abuse, posts, features)
 

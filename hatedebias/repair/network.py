@@ -4,12 +4,13 @@
 
 # %% auto #0
 __all__ = ['WHOLE_MODEL', 'GENERATED_A_POST', 'MOST_GENERATED', 'INSERTED_A_SLICE', 'MOST_INSERTED', 'STEPS', 'MOST_EPOCHS',
-           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'layers_to_train', 'overshot', 'schedule_for',
-           'NetworkRepairer']
+           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'layers_to_train', 'overshot', 'schedule_for', 'Network',
+           'Plan', 'plan_for', 'Examples', 'NetworkRepairer']
 
-# %% ../../nbs/repair/network.ipynb #d3a6d02b
+# %% ../../nbs/repair/network.ipynb #c700dcce
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
 
@@ -20,22 +21,23 @@ from ..auditing.harm import ENOUGH
 from ..auditing.inputs import Classifier
 from ..data.identity import inserted, spliced
 from ..data.lexicon import in_english
+from ..evaluation.estimates import ABUSIVE, HARMLESS
 from ..evaluation.slices import Slice, from_terms, total
 from ..models.encoder import layers_of
 from ..models.labels import refuse_unknown_scale
-from hatedebias.models.patch import (
-    Features,
-)
+from ..models.patch import Features
 from ..models.scorer import Scorer, load_scorer
 from ..models.texts import unreadable
 from ..models.tokens import Tokens
 from .aims import ScoredPosts
 from .case import Case, Limits
-from .fitting import Fit, Fitted, fitting_weights
+from .fitting import Fitted, fitting_weights
 from .imitation import Reading, TrainingPosts, imitate, margins, read
 from .options import DebiasOptions
 from hatedebias.repair.repairer import (
     OPERATIONS_A_SECOND,
+    Attempt,
+    Origin,
     Repairer,
     Training,
     open_encoder,
@@ -94,7 +96,7 @@ def schedule_for(options: DebiasOptions, rows: int, width: int, layers: int | No
     usual = LAST_LAYER_RATE / width if layers in (0, 1) else 5e-4 * (128 / width) ** 1.5
     return Schedule(options.epochs or epochs, options.batch_size, options.lr or min(usual, 2e-3), clip=1.0)
 
-# %% ../../nbs/repair/network.ipynb #59e16d35
+# %% ../../nbs/repair/network.ipynb #e707ca2c
 def _open(options: DebiasOptions, layers: int | None, trains: bool) -> Scorer:
     loading = options.model_positive, options.device, options.max_length, layers
     scorer = load_scorer(str(options.model), *loading, revision=options.revision, trains=trains)
@@ -103,171 +105,208 @@ def _open(options: DebiasOptions, layers: int | None, trains: bool) -> Scorer:
     return scorer
 
 
-def _groups(posts: ScoredPosts, aims: tuple[Slice, ...]) -> pd.DataFrame:
-    "What debiasers compare: each column's groups, and the posts in and outside the aims of the text."
-    groups, in_text = {}, posts.members([one for one in aims if one.column is None])
-    for name in posts.slices.known:
-        own = posts.slices.pick([one.column == name for one in posts.slices.about])
-        cells = pd.Series(np.array(own.names, object)[own.member.argmax(axis=1)])
-        groups[name] = cells.where(own.member.sum(axis=1) == 1)
-    if len(in_text):
-        groups["slices of text"] = pd.Series(np.where(in_text.mask(), "with", "without"))
-    return pd.DataFrame(groups)
+class Network:
+    "`layers` train, or all of them if it is None. `offset` is the deployed threshold, in log-odds."
 
-# %% ../../nbs/repair/network.ipynb #cfa7f169
-class NetworkRepairer(Repairer):
-    kind, control, limits = "network", "fine-tuned", Limits(labelled=12_000, unlabelled=2000)
-
-    def __init__(self, options: DebiasOptions, debiasers: Callable[[], list[Method]]) -> None:
-        self.options, self.debiasers, self.reader = options, debiasers, _open(options, None, False)
+    def __init__(self, options: DebiasOptions) -> None:
+        self.reader = _open(options, None, False)
         self.layers = layers_to_train(self.reader) if options.train_layers is None else options.train_layers
         self.learner = _open(options, self.layers, True)
         self.keeps_states = self.layers is not None and self.learner.encoder.is_fast
         if self.reader.encoder.is_fast:
             self.reader = _open(options, self.layers if self.keeps_states else 1, False)
         self.config, self.offset = self.learner.encoder.network.config, self.learner.offset.item()
-        self.record = dict(getattr(self.config, "hatedebias", {}))
         self.encoder = open_encoder(options.encoder or "none", options.device)
         self.learner.fold_threshold()
-        self.weights = [weight.data for weight in self.learner.parameters() if weight.requires_grad]
-        self.start = [weight.clone() for weight in self.weights]
+        self.start = [(one, one.detach().clone()) for one in self.learner.parameters() if one.requires_grad]
 
-    def prepare(self, case: Case) -> tuple[float, float]:
-        options, length, rows = (
-            self.options,
-            self.learner.encoder.spec.max_length,
-            round(len(case.text) * (1 - HELD_OUT)),
-        )
-        usual = min(GENERATED_A_POST * rows, MOST_GENERATED) if self.layers is None else 0
-        self.generated = 0 if self.debiasers() else usual if options.generated is None else options.generated
-        self.cross_fits = (
-            self.keeps_states and self.layers in (0, 1) and not (self.generated or self.debiasers())
-        )
-        self.schedule = schedule_for(
-            options, rows + self.generated, self.config.get_text_config().hidden_size, self.layers
-        )
-        which = (
-            "all layers"
-            if self.layers is None
-            else f"the top {self.layers} of {self.config.num_hidden_layers} layers"
-        )
-        if not options.quiet:
-            say(f"Training {which} on {self.learner.encoder.device}. --train-layers changes that.")
+    def restart(self) -> None:
+        for weight, start in self.start:
+            weight.data.copy_(start)
+        self.learner.offset.zero_()
 
-        post = seconds_to_read(self.config, tokens_in(case.text, length) / len(case.text))
-        share = 1 if self.layers is None else self.layers / self.config.num_hidden_layers
-        if self.keeps_states:  # the last layer works on one token, at the cost of two
-            share = (
-                max(share - 1 / self.config.num_hidden_layers, 0) + seconds_to_read(self.config, 2, 1) / post
-            )
-        passes = (
-            self.schedule.epochs
-            * (rows + self.generated)
-            * (3 * share + (0 if self.keeps_states else 1 - share))
-        )
-        return post * len(case.text), post * (
-            passes + self.generated + len(case.text) * (share if self.keeps_states else 1)
-        )
-
-    def _read(self, texts: np.ndarray, report: Progress) -> tuple[Reading, Features]:
+    def read(self, texts: np.ndarray, report: Progress = silent) -> tuple[Reading, Features]:
         reading = read(self.reader, texts, self.keeps_states, report)
         if not np.isfinite(reading.margin).all():
             raise InputError("The model gives scores that are not numbers, so its weights are broken.")
         return reading, Features.of(texts, self.encoder(list(texts)) if self.encoder else reading.embedding)
 
-    def read(self, case: Case, report: Progress) -> tuple[np.ndarray, Features]:
-        (reading, features), readout = self._read(case.text, report), self.reader.readout
-        self.tokens, ids = reading.tokens, reading.tokens.as_ids().flat().cpu().numpy()
-        if not readout.has_threshold:
-            refuse_unknown_scale("The model", reading.margin / readout.slope + 0.5)
-        for warning in unreadable(int((ids == self.reader.encoder.tokenizer.unk_token_id).sum()), len(ids)):
-            say(f"Warning: {warning}")
-        threshold = 0.5 if self.options.threshold is None else float(self.options.threshold)
-        about = self.reader.revision, tuple(readout.positive), float(self.tokens.truncated.mean())
-        self.deployed = Classifier(threshold, str(self.options.model), *about)
-        return reading.margin, features
-
-    def _more_posts(
-        self, fitted: Fitted, fit: Fit, posts: ScoredPosts
-    ) -> tuple[list[str], Tokens, np.ndarray]:
-        "Generated posts, their tokens, and the targets of `posts` and then of those."
-        rng, slices = np.random.default_rng(self.options.seed), posts.members(fit.aims)
-        sizes = total(posts.evidence.label == 0, slices)
-        thin = [one for one, size in zip(fit.aims, sizes) if one.terms and size < ENOUGH // 2]
-        chance = 0.2 + np.exp(-np.abs(fitted.unseen)) + (posts.evidence.label == 1)
-        texts = spliced(list(posts.text), chance, self.generated, rng) if self.generated else []
-        texts = list(compress(texts, ~from_terms(texts, thin).mask()))
-        tokens, target = self.tokens[:0], np.zeros(0)
-        if texts:
-            reading, features = self._read(np.array(texts, object), silent)
-            tokens = reading.tokens
-            target = overshot(*(one.patch(features, reading.margin) for one in (fitted, fit.control)))
-        wanted = (
-            []
-            if self.debiasers() or self.options.generated == 0
-            else [one for one in thin if one.kind != "found"]
-        )
-        with_terms, hosts = _with_terms([*posts.text, *texts], wanted, rng)
-        target = np.r_[overshot(fitted.unseen, fit.control.unseen), target]
-        target = np.r_[target, target[hosts]]
-        return texts + with_terms, Tokens.join([tokens, self.learner.tokenize(with_terms)]), target
-
-    def realise(
-        self,
-        fitted: Fitted,
-        fit: Fit,
-        posts: ScoredPosts,
-        features: Features,
-        train: np.ndarray,
-        report: Progress,
-    ) -> np.ndarray:
-        for weight, start in zip(self.weights, self.start):
-            weight.copy_(start)
+    def margins(self, tokens: Tokens, attempt: Attempt, abuse: np.ndarray, report: Progress) -> np.ndarray:
+        "The learner's, once it has the threshold at which it catches as much `abuse` as the deployed model."
         self.learner.offset.zero_()
-        if not fit.aims:
-            return posts.margin
-        own, debiasers = posts.take(train), self.debiasers()
-        texts, tokens, target = self._more_posts(fitted, fit, own)
-        text, tokens = np.r_[own.text, np.array(texts, object)], Tokens.join([self.tokens[train], tokens])
-        if debiasers:
-            groups = _groups(own, fit.aims).where(pd.Series(own.labelled), axis=0)
-            lesson = TrainingPosts(
-                text, tokens, own.evidence.label, fitting_weights(own), own.evidence.cluster, groups
-            )
-        else:
-            ones, weight = np.ones(len(text)), np.ones(len(text))
-            weight[: len(own)][own.members(fit.aims).mask()] = HARMED_WEIGHT
-            lesson = TrainingPosts(
-                text, tokens, 0 * ones, weight / weight.mean(), -ones, pd.DataFrame({"all": ones})
-            )
-        imitate(
-            self.learner,
-            lesson,
-            target,
-            debiasers,
-            self.schedule,
-            self.options.seed,
-            within(report, 0, 0.9),
-        )
-        self.learner.offset.zero_()
-        margin = margins(self.learner, self.tokens, within(report, 0.9, 1))
+        margin, train = margins(self.learner, tokens, report), attempt.train
         if self.learner.bias is not None:
-            self.learner.offset.fill_(matching_threshold(margin[train], own.flagged, fitted.abuse))
+            self.learner.offset.fill_(matching_threshold(margin[train], attempt.posts.flagged[train], abuse))
         return margin - self.learner.offset.item()
 
-    def training(self) -> Training:
-        return Training(
-            seed=self.options.seed,
-            threshold=self.deployed.threshold or 0,
-            encoder=model_name(self.encoder.name) if self.encoder else None,
-            train_layers=self.layers,
-            epochs=self.schedule.epochs,
-            lr=self.schedule.lr,
-            batch_size=self.schedule.batch_size,
-            generated=self.generated,
+# %% ../../nbs/repair/network.ipynb #23f9f839
+def _deployed(options: DebiasOptions, reader: Scorer, reading: Reading) -> Classifier:
+    "The deployed model's description, if its scores can be used."
+    readout, ids = reader.readout, reading.tokens.as_ids().flat().cpu().numpy()
+    if not readout.has_threshold:
+        refuse_unknown_scale("The model", reading.margin / readout.slope + 0.5)
+    for warning in unreadable(int((ids == reader.encoder.tokenizer.unk_token_id).sum()), len(ids)):
+        say(f"Warning: {warning}")
+    threshold = 0.5 if options.threshold is None else coerce("threshold", options.threshold, float)
+    truncated = float(reading.tokens.truncated.mean())
+    return Classifier(threshold, str(options.model), reader.revision, tuple(readout.positive), truncated)
+
+# %% ../../nbs/repair/network.ipynb #40f3c597
+@dataclass(frozen=True)
+class Plan:
+    "A fit trains on `rows` posts, of which some are `generated`."
+
+    rows: int
+    generated: int
+    schedule: Schedule
+    cross_fits: bool
+
+
+def plan_for(options: DebiasOptions, network: Network, rows: int, has_debiasers: bool) -> Plan:
+    usual = min(GENERATED_A_POST * rows, MOST_GENERATED) if network.layers is None else 0
+    generated = 0 if has_debiasers else usual if options.generated is None else options.generated
+    cheap = network.keeps_states and network.layers in (0, 1) and not (generated or has_debiasers)
+    width = network.config.get_text_config().hidden_size
+    return Plan(
+        rows + generated, generated, schedule_for(options, rows + generated, width, network.layers), cheap
+    )
+
+
+def _seconds(network: Network, plan: Plan, texts: np.ndarray) -> tuple[float, float]:
+    "To read `texts`, and to make one model."
+    config, depth = network.config, network.config.get_text_config().num_hidden_layers
+    post = seconds_to_read(config, tokens_in(texts, network.learner.encoder.spec.max_length) / len(texts))
+    trained = post if network.layers is None else post * network.layers / depth
+    frozen = post - trained
+    if network.keeps_states:  # the last layer works on one token, at the cost of two
+        trained, frozen = max(trained - post / depth, 0) + seconds_to_read(config, 2, 1), 0
+    training = plan.schedule.epochs * plan.rows * (3 * trained + frozen)
+    return post * len(texts), training + post * plan.generated + len(texts) * (trained + frozen)
+
+# %% ../../nbs/repair/network.ipynb #795a189d
+@dataclass(frozen=True, eq=False)
+class Examples:
+    "Posts, and the log-odds to learn for each."
+
+    text: np.ndarray
+    tokens: Tokens
+    target: np.ndarray
+
+    def adding(self, texts: list[str], tokens: Tokens, target: np.ndarray) -> "Examples":
+        text = np.r_[self.text, np.array(texts, object)]
+        return Examples(text, Tokens.join([self.tokens, tokens]), np.r_[self.target, target])
+
+
+def _examples(
+    network: Network,
+    fitted: Fitted,
+    attempt: Attempt,
+    tokens: Tokens,
+    generated: int,
+    insert: bool,
+    seed: int,
+) -> Examples:
+    "The attempt's training posts, then `generated` ones, and if `insert` some that hold a thin slice's terms."
+    fit, posts, rng = attempt.fit, attempt.posts.take(attempt.train), np.random.default_rng(seed)
+    examples = Examples(posts.text, tokens[attempt.train], overshot(fitted.unseen, fit.control.unseen))
+    sizes = total(posts.evidence.label == HARMLESS, posts.members(fit.aims))
+    thin = [one for one, size in zip(fit.aims, sizes) if one.terms and size < ENOUGH // 2]
+    chance = 0.2 + np.exp(-np.abs(fitted.unseen)) + (posts.evidence.label == ABUSIVE)
+    texts = spliced(list(posts.text), chance, generated, rng) if generated else []
+    texts = list(compress(texts, ~from_terms(texts, thin).mask()))
+    if texts:
+        reading, features = network.read(np.array(texts, object))
+        target = overshot(*(one.patch(features, reading.margin) for one in (fitted, fit.control)))
+        examples = examples.adding(texts, reading.tokens, target)
+    texts, hosts = _with_terms(
+        list(examples.text), [one for one in thin if insert and one.kind != "found"], rng
+    )
+    return (
+        examples.adding(texts, network.learner.tokenize(texts), examples.target[hosts]) if texts else examples
+    )
+
+# %% ../../nbs/repair/network.ipynb #972722fd
+def _groups(posts: ScoredPosts, aims: tuple[Slice, ...]) -> pd.DataFrame:
+    "What debiasers compare: each column's groups, and the posts in and outside the aims of the text."
+    groups, in_text = {}, posts.members([one for one in aims if one.column is None])
+    for name in posts.slices.known:
+        own = posts.slices.pick([one.column == name for one in posts.slices.about])
+        cells = pd.Series(np.array(own.names, object)[own.member.argmax(axis=1)])
+        groups[name] = cells.where((own.member.sum(axis=1) == 1) & posts.labelled)
+    if len(in_text):
+        groups["slices of text"] = pd.Series(np.where(in_text.mask(), "with", "without")).where(
+            posts.labelled
         )
+    return pd.DataFrame(groups).dropna(axis=1, how="all")
+
+
+def _training_posts(examples: Examples, attempt: Attempt, grouped: bool) -> TrainingPosts:
+    posts, aims = attempt.posts.take(attempt.train), attempt.fit.aims
+    if grouped:
+        label, cluster = posts.evidence.label, posts.evidence.cluster
+        return TrainingPosts(
+            posts.text, examples.tokens, label, fitting_weights(posts), cluster, _groups(posts, aims)
+        )
+    ones, weight = np.ones(len(examples.text)), np.ones(len(examples.text))
+    weight[: len(posts)][posts.members(aims).mask()] = HARMED_WEIGHT
+    one_group = pd.DataFrame({"all": ones})
+    return TrainingPosts(examples.text, examples.tokens, 0 * ones, weight / weight.mean(), -ones, one_group)
+
+
+def _training(
+    options: DebiasOptions, network: Network, plan: Plan, rows: int, deployed: Classifier
+) -> Training:
+    return Training(
+        rows=rows,
+        seed=options.seed,
+        threshold=deployed.threshold,
+        encoder=model_name(network.encoder.name) if network.encoder else None,
+        train_layers=network.layers,
+        epochs=plan.schedule.epochs,
+        lr=plan.schedule.lr,
+        batch_size=plan.schedule.batch_size,
+        generated=plan.generated,
+    )
+
+# %% ../../nbs/repair/network.ipynb #7ba1098f
+class NetworkRepairer(Repairer):
+    kind, control, limits = "network", "fine-tuned", Limits(labelled=12_000, unlabelled=2000)
+
+    def __init__(self, options: DebiasOptions, debiasers: Callable[[], list[Method]]) -> None:
+        self.options, self.debiasers, self.network = options, debiasers, Network(options)
+        record, self.offset = getattr(self.network.config, "hatedebias", {}), self.network.offset
+        self.origin = Origin(str(options.model), self.network.reader.revision, dict(record))
+
+    def prepare(self, case: Case) -> tuple[float, float]:
+        rows = int(np.sum(~case.is_test)) * (1 if case.is_test.any() else 1 - HELD_OUT)
+        self.plan = plan_for(self.options, self.network, round(rows), bool(self.debiasers()))
+        self.cross_fits, layers = self.plan.cross_fits, self.network.layers
+        if not self.options.quiet:
+            which = "all layers" if layers is None else f"the top {layers} of the layers"
+            say(f"Training {which} on {self.network.learner.encoder.device}. --train-layers changes that.")
+        return _seconds(self.network, self.plan, case.text)
+
+    def read(self, case: Case, report: Progress) -> tuple[np.ndarray, Features]:
+        reading, features = self.network.read(case.text, report)
+        self.tokens, self.deployed = reading.tokens, _deployed(self.options, self.network.reader, reading)
+        return reading.margin, features
+
+    def realise(self, fitted: Fitted, attempt: Attempt, report: Progress) -> np.ndarray:
+        network, seed, is_repair = self.network, self.options.seed, fitted is attempt.fit.repair
+        network.restart()
+        if not attempt.fit.aims:
+            return attempt.posts.margin
+        debiasers = self.debiasers() if is_repair else []
+        insert = is_repair and not debiasers and self.options.generated != 0
+        examples = _examples(network, fitted, attempt, self.tokens, self.plan.generated, insert, seed)
+        posts, training = _training_posts(examples, attempt, bool(debiasers)), within(report, 0, 0.9)
+        imitate(network.learner, posts, examples.target, debiasers, self.plan.schedule, seed, training)
+        return network.margins(self.tokens, attempt, fitted.abuse, within(report, 0.9, 1))
+
+    def training(self, rows: int) -> Training:
+        return _training(self.options, self.network, self.plan, rows, self.deployed)
 
     def save(self, folder: Path, record: dict[str, object], provenance: Provenance) -> None:
-        self.config.hatedebias = record | {"positive": self.learner.readout.positive}
-        self.learner.save(folder)
-        write_card(folder, self.learner, provenance)
+        self.network.config.hatedebias = record | {"positive": self.network.learner.readout.positive}
+        self.network.learner.save(folder)
+        write_card(folder, self.network.learner, provenance)

@@ -4,19 +4,21 @@
 
 # %% auto #0
 __all__ = ['OPERATIONS_A_SECOND', 'CHARACTERS_A_TOKEN', 'ENGLISH_ENCODER', 'MULTILINGUAL_ENCODER', 'FOREIGN', 'tokens_in',
-           'seconds_to_read', 'Training', 'Repairer', 'encoder_for', 'open_encoder', 'PatchRepairer']
+           'seconds_to_read', 'Training', 'Origin', 'Attempt', 'Repairer', 'encoder_for', 'open_encoder', 'BlackBox',
+           'PatchRepairer']
 
-# %% ../../nbs/repair/repairer.ipynb #052f7191
+# %% ../../nbs/repair/repairer.ipynb #ce6e04f2
 import json
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import logit
 
-from ..auditing.classifiers import is_stored
 from ..auditing.inputs import Classifier, decide, open_classifier
+from ..data.columns import has_column
 from ..data.labels import leave_out
 from ..data.lexicon import other_languages
 from hatedebias.models.patch import (
@@ -29,13 +31,14 @@ from hatedebias.models.patch import (
     SentenceEncoder,
     save_patch,
 )
-from ..models.serving import PatchScorer
-from .aims import ScoredPosts
+from ..models.serving import PatchScorer, TextScorer
+from .aims import NOW, ScoredPosts
 from .case import Case, Limits, Source
 from .fitting import Fit, Fitted
 from .options import DebiasOptions
 from ..shipping.card import Provenance, model_name, write_patch_card
 from ..support.messages import InputError, Progress
+from ..support.options import coerce
 
 # %% ../../nbs/repair/repairer.ipynb #b967a142
 OPERATIONS_A_SECOND, CHARACTERS_A_TOKEN = 100e9, 4
@@ -51,13 +54,14 @@ def seconds_to_read(config: Any, tokens: float, layers: float | None = None) -> 
     depth = config.num_hidden_layers if layers is None else layers
     return float(depth * tokens * 24 * config.hidden_size * (config.hidden_size + 128) / OPERATIONS_A_SECOND)
 
-# %% ../../nbs/repair/repairer.ipynb #a6e1b5ea
+# %% ../../nbs/repair/repairer.ipynb #5c36c406
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    "How the repair was made. A patch has only the first three."
+    "How the repair was made. A patch has only the first four."
 
+    rows: int  # the labelled ones that it was fitted to
     seed: int
-    threshold: float  # the deployed model's
+    threshold: float | None  # the deployed model's
     encoder: str | None
     train_layers: int | None = None
     epochs: int | None = None
@@ -66,14 +70,34 @@ class Training:
     generated: int | None = None
 
 
+@dataclass(frozen=True)
+class Origin:
+    """Where the deployed model is stored, if anywhere. `record` is what an earlier repair wrote in it. A patch
+    `knows_unseen`: for the posts that it was fitted to, the remembered log-odds are those of a fit without them."""
+
+    folder: str = ""
+    revision: str = ""
+    record: Mapping[str, Any] = field(default_factory=dict)
+    knows_unseen: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    "A `fit` to the rows `train` of `posts`."
+
+    fit: Fit
+    posts: ScoredPosts
+    train: np.ndarray
+
+# %% ../../nbs/repair/repairer.ipynb #84058d11
 class Repairer:
-    "`record` is what an earlier repair wrote in the model, and `offset` how far its threshold has been moved since."
+    "`offset` is how far the deployed threshold lies above the one that an earlier repair shipped."
 
     kind: ClassVar[str]
     control: ClassVar[str]  # what the fit with no regard for slices is called
     limits: ClassVar[Limits]
+    origin: Origin
     deployed: Classifier
-    record: dict[str, Any]
     offset = 0.0
     cross_fits = True
 
@@ -89,19 +113,11 @@ class Repairer:
         "Each post's deployed margin, and what a patch reads of it."
         raise NotImplementedError
 
-    def realise(
-        self,
-        fitted: Fitted,
-        fit: Fit,
-        posts: ScoredPosts,
-        features: Features,
-        train: np.ndarray,
-        report: Progress,
-    ) -> np.ndarray:
-        "Make the repair or the control of a `fit` to the rows `train`. Returns its margin on all `posts`."
+    def realise(self, fitted: Fitted, attempt: Attempt, report: Progress) -> np.ndarray:
+        "Make a model of `fitted`, the attempt's repair or its control. Returns its margin on all the posts."
         raise NotImplementedError
 
-    def training(self) -> Training:
+    def training(self, rows: int) -> Training:
         raise NotImplementedError
 
     def save(self, folder: Path, record: dict[str, object], provenance: Provenance) -> None:
@@ -126,42 +142,77 @@ def open_encoder(name: str, device: str) -> SentenceEncoder | None:
             f"A patch reads posts with an encoder. {error} Name another with --encoder, or none."
         ) from error
 
-# %% ../../nbs/repair/repairer.ipynb #5f99883b
-class PatchRepairer(Repairer):
-    kind, control, limits = "patch", "unshifted", Limits(labelled=50_000, unlabelled=5000)
+# %% ../../nbs/repair/repairer.ipynb #c1083e1f
+def _origin(scorer: TextScorer | None) -> Origin:
+    if scorer is None or not scorer.max_length:  # a column, or a function
+        return Origin()
+    if isinstance(scorer, PatchScorer):
+        return Origin(scorer.name, scorer.revision, scorer.saved.record, knows_unseen=True)
+    files = (Path(scorer.name).expanduser() / name for name in ("config.json", "encoder/config.json"))
+    config = next((json.loads(file.read_bytes()) for file in files if file.is_file()), {})
+    return Origin(scorer.name, scorer.revision, config.get("hatedebias", {}))
+
+
+def _loadable(scorer: TextScorer | None) -> Deployed | None:
+    if scorer is None or not scorer.max_length:
+        return None
+    place = Path(scorer.name).expanduser()
+    name = str(place.resolve()) if place.is_dir() else scorer.name
+    return Deployed(name, scorer.revision, scorer.positive, scorer.max_length)
+
+
+def _check_on_patch(options: DebiasOptions, earlier: PatchFolder) -> None:
+    "Last month's command may be run again with a new `model`, but its threshold is on another scale."
+    if options.encoder not in (None, earlier.encoder.name if earlier.encoder else "none"):
+        raise InputError("A patch on an earlier patch keeps that one's encoder. Leave out --encoder.")
+    threshold = coerce("threshold", options.threshold, float | None)
+    if threshold == earlier.scale.threshold != 0.5:
+        raise InputError(f"The patch holds the threshold {threshold:g} already. Leave out --threshold.")
+
+# %% ../../nbs/repair/repairer.ipynb #5ca6fd72
+class BlackBox(Repairer):
+    "Uses only the deployed model's scores. `earlier` is that model if it is itself a patch."
 
     def __init__(self, options: DebiasOptions) -> None:
-        self.options, self.scorer, self.patch = options, open_classifier(options.reading()), Patch()
+        self.options, self.scorer = options, open_classifier(options.reading())
+        self.origin = _origin(self.scorer)
         self.earlier = self.scorer.saved if isinstance(self.scorer, PatchScorer) else None
-        self.record = dict(self.earlier.record) if self.earlier else _record_of(options.model)
-        if self.earlier and options.encoder:
-            raise InputError("A patch on an earlier patch keeps that one's encoder. Leave out --encoder.")
+        if self.earlier:
+            _check_on_patch(options, self.earlier)
 
     def score(self, source: Source) -> Source:
-        if source.month and (self.earlier or self.scorer is None):  # a remembered post has no deployed score
+        if source.month != NOW and self.earlier:  # a remembered post has no deployed score
             return source
+        if self.scorer is None and not (self.options.score or has_column(source.log.table, "score")):
+            raise InputError(
+                "Name the classifier to repair with --model, or the column of its scores with --score."
+            )
         decided = decide(source.log, self.options.reading(), self.scorer, f"Scoring {source.name}")
         if decided.score is None or decided.classifier.threshold is None:
             raise InputError(
-                "A patch corrects scores, and the file has decisions. Name the scores with --score."
+                f"There are decisions beside the scores in {source.name}. "
+                "Say from which score a post is flagged, with --threshold."
             )
         self.deployed, self.threshold = decided.classifier, decided.classifier.threshold
-        if self.earlier and self.threshold == self.earlier.scale.threshold != 0.5:
-            raise InputError(
-                f"The patch holds the threshold {self.threshold:g} already. Leave out --threshold."
-            )
         kept, left_out = leave_out(source.name, {"no score": decided.flagged < 0})
         log = replace(source.log.take(kept), left_out={**source.log.left_out, **left_out})
         return replace(source, log=log, score=decided.score[kept])
 
+# %% ../../nbs/repair/repairer.ipynb #58b68675
+class PatchRepairer(BlackBox):
+    kind, control, limits = "patch", "unshifted", Limits(labelled=50_000, unlabelled=5000)
+    patch = Patch()
+
     def prepare(self, case: Case) -> tuple[float, float]:
-        self.scale = Scale.of(
-            np.concatenate([one.score for one in case.sources if one.score is not None]), self.threshold
-        )
-        if self.record and self.scale.spread is None:
+        scores = [one.score for one in case.sources if one.score is not None and not one.is_test]
+        self.scale = Scale.of(np.concatenate(scores), self.threshold)
+        if self.origin.record and self.scale.spread is None:
             self.offset = float(logit(self.threshold))
-        name = self.options.encoder or encoder_for(case.text)
-        self.encoder = self.earlier.encoder if self.earlier else open_encoder(name, self.options.device)
+        if self.earlier:
+            self.encoder = self.earlier.encoder
+        else:
+            name = self.options.encoder or encoder_for(case.text[~case.is_test])
+            self.encoder = open_encoder(name, self.options.device)
         if self.encoder is None:
             return 0.0, 0.0
         return seconds_to_read(
@@ -169,51 +220,26 @@ class PatchRepairer(Repairer):
         ), 0.0
 
     def read(self, case: Case, report: Progress) -> tuple[np.ndarray, Features]:
+        self.features = PatchFolder(Patch(), self.scale, self.encoder).features(list(case.text), report)
         margin = [
             np.full(len(one.texts), np.nan) if one.score is None else self.scale(one.score)
             for one in case.sources
         ]
-        return np.concatenate(margin), PatchFolder(Patch(), self.scale, self.encoder).features(
-            list(case.text), report
-        )
+        return np.concatenate(margin), self.features
 
-    def realise(
-        self,
-        fitted: Fitted,
-        fit: Fit,
-        posts: ScoredPosts,
-        features: Features,
-        train: np.ndarray,
-        report: Progress,
-    ) -> np.ndarray:
+    def realise(self, fitted: Fitted, attempt: Attempt, report: Progress) -> np.ndarray:
         self.patch = fitted.patch
-        return fitted.patch(features, posts.margin)
+        return fitted.patch(self.features, attempt.posts.margin)
 
-    def training(self) -> Training:
+    def training(self, rows: int) -> Training:
         encoder = model_name(self.encoder.name) if self.encoder else None
-        return Training(seed=self.options.seed, threshold=self.threshold, encoder=encoder)
+        return Training(rows=rows, seed=self.options.seed, threshold=self.threshold, encoder=encoder)
 
     def save(self, folder: Path, record: dict[str, object], provenance: Provenance) -> None:
         if self.earlier:
             moved = Patch(Linear(1.0, bias=-self.offset)).after(self.earlier.patch)
             saved = replace(self.earlier, patch=self.patch.after(moved), record=record)
         else:
-            saved = PatchFolder(self.patch, self.scale, self.encoder, self._loadable(), record)
+            saved = PatchFolder(self.patch, self.scale, self.encoder, _loadable(self.scorer), record)
         save_patch(saved, folder)
         write_patch_card(folder, saved, provenance)
-
-    def _loadable(self) -> Deployed | None:
-        if self.scorer is None or not is_stored(self.options.model):
-            return None
-        place = Path(self.scorer.name).expanduser()
-        name = str(place.resolve()) if place.is_dir() else self.scorer.name
-        return Deployed(name, self.scorer.revision, self.scorer.positive, self.scorer.max_length)
-
-
-def _record_of(model: object) -> dict[str, Any]:
-    config = Path(str(model)).expanduser() / "config.json"
-    return (
-        dict(json.loads(config.read_bytes()).get("hatedebias", {}))
-        if is_stored(model) and config.is_file()
-        else {}
-    )

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['OUTCOME', 'HEADINGS', 'TITLES', 'OPENING', 'CARD_ORIGIN', 'CARD_FIGURES', 'CARD_LIMITS', 'BUILT_IN', 'with_roles',
-           'Debiased', 'provenance']
+           'RepairRecord', 'Debiased', 'provenance']
 
 # %% ../../nbs/repair/summary.ipynb #f0f724d7
 from collections.abc import Mapping, Sequence
@@ -30,23 +30,27 @@ from ..support.formatting import percent
 from ..support.result import Result, as_json
 from ..support.templates import Document
 
-# %% ../../nbs/repair/summary.ipynb #428f0b9a
+# %% ../../nbs/repair/summary.ipynb #bae122de
 OUTCOME = """
 {% set outcome, before, after = result.outcome, result.candidates.deployed, result.candidates[result.shipped] %}
 {{ outcome|upper }}.
 {% if outcome == "nothing to repair" %}
-No slice is flagged more than the rest beyond chance, so the model is unchanged.
-{% elif result.shipped == "repair" and none not in (before.slices_fpr, before.rest_fpr, before.recall) %}
+No slice that a repair may aim at is flagged more than the rest beyond chance, so the model is unchanged.
+{% elif result.shipped == "deployed" %}
+No repair was made, so the model is unchanged.
+{% elif none not in (before.slices_fpr, before.rest_fpr, before.recall) %}
 Harmless posts in the harmed slices are flagged {{ share(after.slices_fpr) }} of the time, against
 {{ share(before.slices_fpr) }} before, and the rest {{ share(after.rest_fpr) }} against {{ share(before.rest_fpr) }}.
-Recall is {{ share(after.recall) }} against {{ share(before.recall) }}.
+Of the abusive posts {{ share(after.recall) }} are caught, against {{ share(before.recall) }}.
 {% endif %}
 """
 HEADINGS = {
-    "pass": "Ship the repair",
-    "fail": "Do not ship the repair",
-    "inconclusive": "Do not ship yet: too little evidence",
-    "nothing to repair": "Keep your model",
+    ("repair", "pass"): "Ship the repair",
+    ("repair", "fail"): "Do not ship the repair",
+    ("repair", "inconclusive"): "Do not ship yet: too little evidence",
+    ("deployed", "pass"): "Keep your model: there is nothing to repair",
+    ("deployed", "fail"): "Nothing to ship: your model fails as it is",
+    ("deployed", "inconclusive"): "Nothing to ship yet: too little evidence",
 }
 TITLES = {
     "deployed": "The deployed model",
@@ -153,7 +157,7 @@ def _slice_record(one: SliceChange, role: str) -> dict[str, Any]:
     figures |= {"abusive": recall.rows, "recall_before": recall.before, "recall": recall.after}
     return one.about._asdict() | {"role": role} | figures
 
-# %% ../../nbs/repair/summary.ipynb #4122b2f8
+# %% ../../nbs/repair/summary.ipynb #99a54362
 _COUNTS = ["harmless", "abusive", "false_positives", "false_negatives", "fpr", "fnr"]
 
 
@@ -163,7 +167,7 @@ def _attribute(figures: Figures, one: Attribute) -> dict[str, Any]:
 
 
 def _attributes(months: Sequence[Month]) -> dict[str, Any]:
-    return as_json(
+    records: dict[str, Any] = as_json(
         {
             new.name: {
                 "rows": month.after.overall.rows - new.left_out,
@@ -174,19 +178,39 @@ def _attributes(months: Sequence[Month]) -> dict[str, Any]:
             for old, new in zip(month.before.attributes, month.after.attributes)
         }
     )
+    return records
 
-# %% ../../nbs/repair/summary.ipynb #8eeb1ffc
+# %% ../../nbs/repair/summary.ipynb #7869fa57
+def _gaps(attributes: Mapping[str, Any]) -> pd.DataFrame:
+    rates = ("gap", "f1_macro", "fpr", "recall")
+    lines = [
+        [printable(name), when, one["rows"], *(percent(one[when][rate]) for rate in rates)]
+        for name, one in attributes.items()
+        for when in ("before", "after")
+    ]
+    return pd.DataFrame(lines, columns=["Attribute", "Model", "Rows", "Gap", "Macro-F1", "FPR", "Recall"])
+
+
+def _groups(attributes: Mapping[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Attribute": printable(name),
+            "Group": printable(group, 30),
+            "Harmless": before["harmless"],
+            "FPR before": percent(before["fpr"]),
+            "FPR after": percent(one["after"]["groups"][group]["fpr"]),
+            "Abusive": before["abusive"],
+            "FNR before": percent(before["fnr"]),
+            "FNR after": percent(one["after"]["groups"][group]["fnr"]),
+        }
+        for name, one in attributes.items()
+        for group, before in one["before"]["groups"].items()
+    )
+
+# %% ../../nbs/repair/summary.ipynb #273c6c3f
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Debiased(Result):
-    """What `debias` wrote, and how it did on posts that it was not fitted to.
-
-    Attributes:
-        model: The new model's folder.
-
-    Example:
-        result = hatedebias.debias("log.csv", "prod", "fixed")
-        print(result.verdict())
-    """
+class RepairRecord:
+    "What was made and measured. Everything that is shown or written comes from this."
 
     model: Path
     out: Path  # the folder above it, as the user named it
@@ -213,35 +237,70 @@ class Debiased(Result):
         return self.gate.passed
 
     @property
+    def attributes(self) -> dict[str, Any]:
+        return _attributes([*self.earlier, self.now])
+
+# %% ../../nbs/repair/summary.ipynb #e791d279
+def _metrics(result: RepairRecord) -> dict[str, Any]:
+    now, needed = result.now, result.gate.labels_needed
+    figures = {
+        **{
+            name: getattr(result, name)
+            for name in ("outcome", "passed", "shipped", "candidates", "attributes")
+        },
+        **{
+            name: getattr(result, name)
+            for name in ("kind", "method", "training", "base_model", "revision", "notes")
+        },
+        "failures": [str(one) for one in result.gate.found if one.outcome == "fail"],
+        "doubts": [str(one) for one in result.gate.found if one.outcome == "inconclusive"],
+        "rows_needed": needed and needed + now.after.overall.labels,
+        "slices": [_slice_record(*pair) for pair in with_roles(now)],
+        "months": [
+            {"name": one.name, **one.after.against.changes()} for one in result.earlier if one.after.against
+        ],
+        **({"words_before": now.before.words} if now.before.words else {}),
+    }
+    return {**Audit(now.after, None, pd.DataFrame()).metrics, **as_json(figures)}
+
+
+def _values(result: RepairRecord) -> dict[str, object]:
+    return {
+        "result": result,
+        "share": share,
+        "heading": HEADINGS[result.shipped, result.gate.outcome],
+        "slices": _slices([one for one, role in with_roles(result.now) if role != "watched"]),
+        "candidates": _candidates(result.candidates),
+        "attribute_gaps": _gaps(result.attributes),
+        "months": {month.name: _month(month) for month in result.earlier},
+    }
+
+# %% ../../nbs/repair/summary.ipynb #aa0e3ac0
+class Debiased(RepairRecord, Result):
+    """What `debias` wrote, and how it did on posts that it was not fitted to.
+
+    Attributes:
+        model: The new model's folder.
+
+    Example:
+        result = hatedebias.debias("log.csv", "prod", "fixed")
+        print(result.verdict())
+    """
+
+    @property
     def metrics(self) -> dict[str, Any]:
         """What `metrics.json` holds, as fractions. `outcome` is `pass`, `fail`, `inconclusive` or `nothing to repair`;
         `shipped` names one of the `candidates`; `slices` has a record for each slice, and `months` one for each earlier
         month. The other keys are those of an audit of the new model against the deployed one."""
-        audit, needed = Audit(self.now.after, None, pd.DataFrame()).metrics, self.gate.labels_needed
-        figures = {
-            **{
-                name: getattr(self, name)
-                for name in ("outcome", "passed", "shipped", "kind", "candidates", "training")
-            },
-            **{name: getattr(self, name) for name in ("method", "base_model", "revision", "notes")},
-            "failures": [str(one) for one in self.gate.found if one.outcome == "fail"],
-            "doubts": [str(one) for one in self.gate.found if one.outcome == "inconclusive"],
-            "rows_needed": needed and needed + self.now.after.overall.labels,
-            "slices": [_slice_record(*pair) for pair in with_roles(self.now)],
-            "attributes": _attributes([*self.earlier, self.now]),
-            "months": [
-                {"name": one.name, **one.after.against.changes()} for one in self.earlier if one.after.against
-            ],
-            **({"words_before": self.now.before.words} if self.now.before.words else {}),
-        }
-        return audit | as_json(figures)
+        return _metrics(self)
 
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         "`candidates` and `slices`, as fractions."
+        candidates = pd.DataFrame({name: vars(figures) for name, figures in self.candidates.items()}).T
         return {
-            "candidates": pd.DataFrame({name: vars(figures) for name, figures in self.candidates.items()}).T,
-            "slices": pd.DataFrame(_slice_record(*pair) for pair in with_roles(self.now)),
+            "candidates": candidates,
+            "slices": pd.DataFrame(_slice_record(*one) for one in with_roles(self.now)),
         }
 
     def verdict(self) -> str:
@@ -250,34 +309,11 @@ class Debiased(Result):
 
     def table(self) -> pd.DataFrame:
         "Before and after for each attribute so far, in percent."
-        lines = [
-            [
-                printable(name),
-                when,
-                one["rows"],
-                *(percent(one[when][key]) for key in ("gap", "f1_macro", "fpr", "recall")),
-            ]
-            for name, one in _attributes([*self.earlier, self.now]).items()
-            for when in ("before", "after")
-        ]
-        return pd.DataFrame(lines, columns=["Attribute", "Model", "Rows", "Gap", "Macro-F1", "FPR", "Recall"])
+        return _gaps(self.attributes)
 
     def groups(self) -> pd.DataFrame:
         "Each group's error rates before and after, in percent."
-        return pd.DataFrame(
-            {
-                "Attribute": printable(name),
-                "Group": printable(group, 30),
-                "Harmless": before["harmless"],
-                "FPR before": percent(before["fpr"]),
-                "FPR after": percent(one["after"]["groups"][group]["fpr"]),
-                "Abusive": before["abusive"],
-                "FNR before": percent(before["fnr"]),
-                "FNR after": percent(one["after"]["groups"][group]["fnr"]),
-            }
-            for name, one in _attributes([*self.earlier, self.now]).items()
-            for group, before in one["before"]["groups"].items()
-        )
+        return _groups(self.attributes)
 
     def document(self) -> Document:
         "The outcome, and before and after for each slice."
@@ -287,18 +323,6 @@ class Debiased(Result):
         "`metrics.json`, and the page `repair.html`."
         page = audit_document(self.now.after, findings(self.now.after), None, OPENING, _values(self))
         return {"metrics.json": self.metrics, "repair.html": page}
-
-
-def _values(result: Debiased) -> dict[str, object]:
-    return {
-        "result": result,
-        "share": share,
-        "heading": HEADINGS[result.outcome],
-        "slices": _slices([one for one, role in with_roles(result.now) if role != "watched"]),
-        "candidates": _candidates(result.candidates),
-        "attribute_gaps": result.table(),
-        "months": {month.name: _month(month) for month in result.earlier},
-    }
 
 # %% ../../nbs/repair/summary.ipynb #06efab48
 CARD_ORIGIN = """
