@@ -17,7 +17,7 @@ from hatedebias.data.demo import demo_posts
 
 SWEARS, YOUNG = "darn|heck|dang|crud|blimey|drat", "lol|totally|literally"
 RUDE, VAGUE = "soggy|useless|boring|dreadful|clumsy|stale", "unusual|bold|curious|different|wild|special"
-QUICK = {"device": "cpu", "quiet": True, "generated": 500}
+QUICK = {"device": "cpu", "quiet": True, "generated": 100, "batch_size": 32, "lr": 3e-3, "epochs": 2}
 
 
 def vendor(texts, against=SWEARS):
@@ -56,19 +56,20 @@ def rates(flagged, posts, words=SWEARS):
     return [np.asarray(flagged)[rows].mean() for rows in (harmless & inside, harmless & ~inside, ~harmless)]
 
 
-def trained(folder, posts, label):
-    """A tiny BERT that has learnt `label`."""
-    make(folder, initializer_range=0.02)
+def trained(folder, posts, margin):
+    """A tiny BERT that has learnt to give the log-odds `margin`."""
+    make(folder, initializer_range=0.1, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     network, tokenizer = (
         auto.from_pretrained(folder) for auto in (AutoModelForSequenceClassification, AutoTokenizer)
     )
     tokens = tokenizer(list(posts.text), padding=True, return_tensors="pt")
-    wanted = 1 - torch.tensor(label.to_numpy(int))  # its first class is the toxic one
-    optimiser = torch.optim.AdamW(network.parameters(), 3e-3)
+    wanted, optimiser = (
+        torch.tensor(margin.to_numpy(np.float32)),
+        torch.optim.AdamW(network.parameters(), 3e-3),
+    )
     for rows in torch.arange(len(posts)).repeat(2).split(32):
-        network(
-            **{name: values[rows] for name, values in tokens.items()}, labels=wanted[rows]
-        ).loss.backward()
+        toxic, harmless = network(**{name: values[rows] for name, values in tokens.items()}).logits.T
+        (toxic - harmless - wanted[rows]).square().mean().backward()
         optimiser.step()
         optimiser.zero_grad()
     network.save_pretrained(folder)
@@ -77,10 +78,10 @@ def trained(folder, posts, label):
 
 @cache
 def biased_network(folder):
-    """A classifier whose raters held swearing and young people's words against most of the harmless posts."""
-    posts = demo_posts(3000, seed=1)
-    slip = posts.text.str.contains(f"{SWEARS}|{YOUNG}") & (posts.index % 4 > 0)
-    return trained(folder / "prod", posts, (posts.label == 1) | slip)
+    """A classifier that holds swearing and young people's words against a post, and misses some mild abuse."""
+    posts = demo_posts(2400, seed=1)
+    rude, strong, feared = map(posts.text.str.contains, (RUDE, "dreadful|clumsy|stale", f"{SWEARS}|{YOUNG}"))
+    return trained(folder / "prod", posts, 1.5 * rude + 2 * strong + 3 * feared - 2)
 
 
 def named(result, role):

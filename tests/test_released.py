@@ -262,6 +262,10 @@ def test_check_data_finds_the_same_faults(cli):
 @with_released_files
 def test_debias_keeps_its_keys_and_its_held_out_rows(cli, name):
     "What ships may differ: the release chose no control, let the recall slip, and kept rows aside for the threshold."
+    posts = pd.read_csv("posts.csv", dtype=str, keep_default_na=False)
+    posts.drop(columns="author").to_csv(
+        "posts.csv", index=False
+    )  # the release ignored it unless it was named
     now, then = again(cli, name), without(DROPPED_KEYS, COMMANDS[name]["printed"])
     assert_kept(now, then, values=False)
     if name == "debias_named":  # the other call repairs nothing, and so judges on every row

@@ -239,7 +239,7 @@ def test_exit_statuses_and_what_is_written(cli):
     fair.to_csv("fair.csv", index=False)
     fair[:150].to_csv("few.csv", index=False)
     calls = [
-        ("NOTHING TO REPAIR", 0, "fair.csv", {"max_gap": 5}),
+        ("NOTHING TO REPAIR", 0, "fair.csv", {"max_gap": 0.5}),
         ("INCONCLUSIVE", 1, "few.csv", {}),
         ("FAIL", 1, "fair.csv", {"threshold": 0.99999}),
         ("INCONCLUSIVE", 1, "fair.csv", {"max_gap": 0.0001}),
@@ -253,12 +253,14 @@ def test_exit_statuses_and_what_is_written(cli):
         )
         assert {file.name for file in Path(str(number)).glob("[!.]*")} == set(command.FILES)
         printed.append(out + said)
-    assert "Five points is 0.05" in printed[0] and f"Wrote {Path('0/model')}" in printed[0]
+    assert f"Wrote {Path('0/model')}" in printed[0]
     assert metrics_in("1")["rows_needed"] > 150
     assert "flags nothing" in printed[2] and "The coin gap is" in printed[3]
     np.testing.assert_allclose(
         load("0/model").score(FRESH.text, deployed=FRESH.score), FRESH.score, atol=1e-5
     )
+    status, _, said = cli("debias", "fair.csv", out="4", attribute="coin", max_gap=5)
+    assert status == 2 and "0.05 is five points" in said
     assert cli("debias", "missing.csv", out="4")[0] == 2
 
 

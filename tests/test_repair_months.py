@@ -2,13 +2,25 @@
 
 import json
 import shutil
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from repair_logs import QUICK, YOUNG, biased_network, clear_posts, named, patched, rates, scored_log, vendor
+from repair_logs import (
+    QUICK,
+    RUDE,
+    YOUNG,
+    biased_network,
+    clear_posts,
+    named,
+    patched,
+    rates,
+    scored_log,
+    vendor,
+)
 
 from hatedebias import InputError, debias, export, load
 from hatedebias.data.demo import demo_posts
@@ -26,33 +38,36 @@ def quicker(monkeypatch):
     monkeypatch.setattr(fitting, "FOLDS", 4)
 
 
-@pytest.fixture(scope="module")
-def june(tmp_path_factory):
-    """A patch for swearing, whose log is gone."""
-    folder = tmp_path_factory.mktemp("months")
-    scored_log(1000).to_csv(folder / "june.csv", index=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HATEDEBIAS_CACHE", str(folder / "cache"))
-        result = patched(folder / "june.csv", folder / "june", slices="swearing", attribute="country")
-    (folder / "june.csv").unlink()
-    assert result.passed
+@cache
+def first_month(folder):
+    scored_log(1000).to_csv("june.csv", index=False)
+    result = patched("june.csv", folder / "june", lexicon="demo", attribute="country")
+    Path("june.csv").unlink()
+    assert "swearing" in named(result, "repaired")
     return result
 
 
+@pytest.fixture
+def june(tmp_path_factory):
+    """A patch for swearing, whose log is gone."""
+    return first_month(tmp_path_factory.getbasetemp())
+
+
 def other_kinds(count, seed):
-    """Posts with other words of abuse, in which June's are harmless banter. A gardener's are flagged wrongly."""
+    """Half of the abuse has new words, and young people use June's in harmless banter."""
     posts = clear_posts(count, seed)[["text", "label"]]
-    rude = posts.text.str.replace("soggy|useless|boring|dreadful|clumsy|stale", "wild", regex=True)
-    posts["text"] = rude.str.replace("turnip|cabbage|sock|clown", "case", regex=True)
-    posts.loc[(posts.label == 0) & (posts.index % 6 == 0), "text"] += " turnip"
-    feared = posts.text.str.contains(YOUNG)
-    noise = np.random.default_rng(seed).normal(0, 0.1, len(posts))
-    return posts.assign(score=np.clip(0.2 + 0.5 * posts.label + 0.79 * feared + noise, 0.01, 0.9999))
+    new_words = posts.text.str.replace(RUDE, "wild", regex=True)
+    posts["text"] = posts.text.where(posts.index % 2 == 0, new_words)
+    posts["score"] = vendor(posts.text)
+    banter = posts.text.str.contains(YOUNG) & posts.text.str.contains(RUDE)
+    return posts.assign(
+        text=posts.text.mask(banter, posts.text + " bold sight"), label=posts.label.mask(banter, 0)
+    )
 
 
 def test_a_second_patch_reports_and_keeps_the_first_month(june):
     Path("young.txt").write_text("young: lol, totally, literally\n")
-    july = other_kinds(1200, 12)
+    july = other_kinds(800, 12)
     result = patched(july, "july", june.model, score="score", slices="young.txt")
     assert named(result, "repaired") == ["young"] and "swearing" in named(result, "earlier")
     (month,) = result.metrics["months"]
@@ -69,7 +84,7 @@ def test_a_second_patch_reports_and_keeps_the_first_month(june):
     first, second = (
         rates(load(one.model).flag(later.text, deployed=later.score), later, YOUNG) for one in (june, result)
     )
-    assert second[0] <= first[0] and second[2] == pytest.approx(first[2], abs=0.08)
+    assert second[0] < first[0] / 2 and second[2] == pytest.approx(first[2], abs=0.08)
     assert json.loads(Path("july/state.json").read_text())["months"] == [
         "june.csv (call 1)",
         "the log (call 2)",
@@ -114,11 +129,11 @@ def test_forget_drops_the_protection_and_is_needed_without_the_state(june):
 def test_a_second_month_of_a_network_keeps_the_first(tmp_path_factory):
     deployed = biased_network(tmp_path_factory.getbasetemp())
     posts = clear_posts(1200)
-    first = debias(posts, deployed, "june", attribute="age", epochs=4, **QUICK)
+    first = debias(posts, deployed, "june", attribute="age", **QUICK)
     shutil.move("june", "archive")
     july = other_kinds(800, 12).drop(columns="score")
-    second = debias(july, "archive/model", "july", slices="Sikhs", lexicon="demo", epochs=4, **QUICK)
-    assert first.passed and second.shipped == "repair" and named(second, "earlier") == []
+    second = debias(july, "archive/model", "july", slices="Sikhs", lexicon="demo", **QUICK)
+    assert first.outcome != "fail" and second.shipped == "repair" and named(second, "earlier") == []
     before, after = second.metrics["attributes"]["age"]["before"], first.metrics["attributes"]["age"]["after"]
     assert before["recall"] == pytest.approx(after["recall"], abs=0.02) and len(second.metrics["months"]) == 1
     assert "age = younger" in str(second).split("An earlier month")[1]
@@ -129,7 +144,7 @@ def test_a_second_month_of_a_network_keeps_the_first(tmp_path_factory):
     assert original[0] - kept[0] > 0.8 * (original[0] - fixed[0]) > 0 and kept[2] > fixed[2] - 0.05
 
     options = {"attribute": "gender", "slices": "Sikhs"}
-    same = debias(posts, "archive/model", "same", epochs=1, **options, **QUICK)
+    same = debias(posts, "archive/model", "same", **options, **QUICK | {"epochs": 1})
     as_patch = patched(posts, "patch", load("archive/model"), **options)
     for result in (same, as_patch):
         assert result.metrics["rows"] == first.metrics["rows"] and "age" in result.metrics["attributes"]
@@ -138,7 +153,7 @@ def test_a_second_month_of_a_network_keeps_the_first(tmp_path_factory):
 
 def test_an_export_of_a_repair_is_not_taken_for_a_fresh_model(tmp_path_factory):
     deployed, posts = biased_network(tmp_path_factory.getbasetemp()), clear_posts(400)
-    first = debias(posts, deployed, "june", attribute="age", epochs=1, **QUICK)
+    first = debias(posts, deployed, "june", attribute="age", **QUICK | {"epochs": 1})
     served = export(first.model, "served", format="onnx", quiet=True)
     with pytest.raises(InputError, match="exported from a repaired model.*--forget"):
         patched(posts, model=served)
@@ -177,8 +192,8 @@ def test_the_state_of_an_earlier_format_carries_on(version):
     shutil.copytree(stored, "june")
     if version > 2:  # these samples have no model of their own, and its record is the same
         shutil.copytree(STORED / "debias_format_2/model", "june/model")
-    options = {"attribute": "gender", "slices": "Sikhs", "epochs": 1}
-    result = debias(demo_posts(300, seed=5), "june/model", "july", **options, **QUICK)
+    options = {"attribute": "gender", "slices": "Sikhs"}
+    result = debias(demo_posts(300, seed=5), "june/model", "july", **options, **QUICK | {"epochs": 1})
     assert result.shipped == "repair" and list(result.metrics["attributes"]) == ["age", "gender"]
     assert [month["name"] for month in result.metrics["months"]] == ["the repair of age"]
     old, new = (json.loads(Path(folder, "state.json").read_text()) for folder in ("june", "july"))

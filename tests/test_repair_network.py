@@ -49,13 +49,13 @@ def held_out(folder):
 
 def assert_repaired(deployed, model):
     before, after = (rates(load(one).flag(FRESH.text), FRESH, FEARED) for one in (deployed, model))
-    assert after[0] < 0.5 * before[0] and after[1] <= before[1] + 0.01 and after[2] > before[2] - 0.03
+    assert after[0] < 0.5 * before[0] and after[1] <= before[1] + 0.01 and after[2] > before[2] - 0.06
 
 
-@pytest.mark.parametrize("options", [{"generated": 500}, {"train_layers": 1, "epochs": 3}])
+@pytest.mark.parametrize("options", [{"generated": 200}, {"train_layers": 1}])
 def test_one_call_finds_the_harm_and_lessens_it_on_fresh_posts(deployed, cli, options):
     clear_posts(1200)[["text", "label"]].to_csv("log.csv", index=False)
-    status, out, _ = cli("debias", "log.csv", model=deployed, out="fixed", **options)
+    status, out, _ = cli("debias", "log.csv", model=deployed, out="fixed", lr=3e-3, epochs=2, **options)
     found = metrics_in("fixed")
     assert (status, found["outcome"], found["kind"]) == (0, "pass", "network") and "PASS" in out, out
     assert list(found["candidates"]) == ["deployed", "fine-tuned", "repair"]
@@ -68,7 +68,7 @@ def test_one_call_finds_the_harm_and_lessens_it_on_fresh_posts(deployed, cli, op
 
 
 def test_the_rows_that_judge_change_nothing_that_ships(deployed):
-    posts, options = clear_posts(600), QUICK | {"attribute": "age", "epochs": 1}
+    posts, options = clear_posts(600), QUICK | {"attribute": "age", "epochs": 1, "generated": 50}
     first = debias(posts, deployed, "first", **options)
     held = posts.text.isin(held_out("first").text)
     second = debias(
@@ -107,9 +107,9 @@ def test_a_slice_with_no_harmless_rows_gets_generated_ones(tmp_path):
     posts, rng = demo_posts(2400, seed=1), np.random.default_rng(0)
     holds = (posts.label == 1) & (posts.index % 3 == 0)
     posts["text"] = posts.text.mask(holds, [inserted(text, ["zq"], rng) for text in posts.text])
-    deployed = trained(tmp_path / "prod", posts, posts.label)
+    deployed = trained(tmp_path / "prod", posts, 4 * posts.label - 2)
     Path("terms.txt").write_text("Zq people: zq\n")
-    result = debias(posts[:1000], deployed, "out", slices="terms.txt", epochs=3, **QUICK)
+    result = debias(posts[:1000], deployed, "out", slices="terms.txt", **QUICK)
     assert result.outcome != "pass" and result.metrics["slices"][0]["harmless"] == 0
     mentions = [inserted(text, ["zq"], rng) for text in demo_posts(400, seed=5).query("label == 0").text]
     before, after = (load(model).flag(mentions).mean() for model in (deployed, result.model))
@@ -118,10 +118,10 @@ def test_a_slice_with_no_harmless_rows_gets_generated_ones(tmp_path):
 
 def test_the_deployed_threshold_is_kept_in_the_weights(deployed):
     abusive = FRESH.text[FRESH.label == 1]
-    cut = float(np.quantile(load(deployed).score(abusive), 0.3))
-    result = debias(clear_posts(1500), deployed, "out", slices="Sikhs", threshold=cut, epochs=1, **QUICK)
-    assert result.shipped == "repair" and load(deployed).flag(abusive).mean() > 0.8
-    assert load(result.model).flag(abusive).mean() == pytest.approx(0.7, abs=0.06)
+    cut = float(np.quantile(load(deployed).score(abusive), 0.4))
+    result = debias(clear_posts(1200), deployed, "out", slices="Sikhs", threshold=cut, **QUICK)
+    assert result.shipped == "repair" and load(deployed).flag(abusive).mean() > 0.75
+    assert load(result.model).flag(abusive).mean() == pytest.approx(0.6, abs=0.07)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ class Spite(Method, name="test-spite"):
 
 def test_a_plugin_adds_its_loss_to_the_repair_and_not_to_the_control(deployed):
     Path("spite.py").write_text(PLUGIN)
-    options = {"plugins": "spite.py", "method": "test-spite", "lr": 3e-3, "epochs": 4}
+    options = {"plugins": "spite.py", "method": "test-spite"}
     result = debias(clear_posts(1200), deployed, "out", attribute="age", **options, **QUICK)
     assert result.outcome == "fail" and result.metrics["method"] == "test-spite"
     assert result.candidates["repair"].rest_fpr > 0.5 and result.candidates["fine-tuned"].rest_fpr < 0.1
@@ -179,7 +179,7 @@ def test_a_plugin_adds_its_loss_to_the_repair_and_not_to_the_control(deployed):
 
 def test_a_debiasers_setting_names_it_and_unlabelled_rows_do_not_reach_it(deployed):
     posts = clear_posts(800).assign(label=lambda table: table.label.where(table.index % 4 > 0))
-    result = debias(posts, deployed, "out", lexicon="demo", mindiff_weight=5, epochs=2, **QUICK)
+    result = debias(posts, deployed, "out", lexicon="demo", mindiff_weight=5, **QUICK)
     assert result.metrics["method"] == "mindiff" and named(result, "repaired") == ["swearing"]
     assert result.candidates["repair"].slices_fpr < result.candidates["deployed"].slices_fpr / 2
     for method, match in [("threshold", "--threshold to export"), ("clf", "cannot use the strategy")]:

@@ -55,13 +55,9 @@ from ..support.options import takes
 from ..support.result import write
 from ..support.writer import publish
 
-# %% ../../nbs/repair/debias.ipynb #53a3a7c9
+# %% ../../nbs/repair/debias.ipynb #495e2173
 def _check(options: DebiasOptions) -> None:
     refuse_conflicts(replace(options.reading(), tolerance=DebiasOptions.tolerance, max_gap=None))
-    if (limit := options.max_gap) is not None and limit > 1:
-        say(
-            f"max_gap is a fraction, so {limit:g} allows a gap of {100 * limit:g} points. Five points is 0.05."
-        )
     out, source = (Path(str(folder)).expanduser().resolve() for folder in (options.out, options.model))
     overlaps = out.is_relative_to(source) or source.is_relative_to((out / "model").resolve())
     if is_stored(options.model) and source.is_dir() and overlaps:

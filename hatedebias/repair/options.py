@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Recipe', 'AimOptions', 'DebiasOptions']
 
-# %% ../../nbs/repair/options.ipynb #1935c664
+# %% ../../nbs/repair/options.ipynb #63e6c32f
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -16,7 +16,7 @@ from annotated_types import Interval
 from ..auditing.options import AuditOptions, GateOptions, Model, Points
 from ..data.options import Data, GroupOptions, ScoringOptions
 from ..support.messages import InputError
-from ..support.options import Count, OpenOptions, Options, Positive, Seed, Weight
+from ..support.options import Count, OpenOptions, Options, Positive, Seed
 
 # %% ../../nbs/repair/options.ipynb #ab14e165
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Recipe(Options):
     """How many posts to generate for the network to learn from. Without it, 10 for each training row, up to
     24,000, if all layers train, and else none."""
 
-# %% ../../nbs/repair/options.ipynb #32e84022
+# %% ../../nbs/repair/options.ipynb #95704256
 @dataclass(frozen=True, kw_only=True)
 class AimOptions(Options):
     "What to repair, and at what cost."
@@ -51,7 +51,7 @@ class AimOptions(Options):
     lexicon: str | Path | None = None
     """The swear words: `swearing`, `surge`, `common` or a file. Without `slices`, repair the posts that hold
     one."""
-    max_gap: Weight | None = None
+    max_gap: Points | None = None
     """Also fail if an attribute's false positive gap is over this fraction, such as 0.05. Without `attribute`,
     the gap between the repaired slices and the rest."""
     tolerance: Points = GateOptions.tolerance
