@@ -47,7 +47,7 @@ def read_record(path: Path) -> dict[str, Any]:
 def store_folder() -> Path:
     return Path(os.environ.get("HATEDEBIAS_RUNS") or "runs").expanduser().absolute()
 
-# %% ../../nbs/store/runs.ipynb #aad79a71
+# %% ../../nbs/store/runs.ipynb #7210d8e9
 @dataclass(frozen=True)
 class Configuration:
     "`settings` has every setting of the run and of its method's `parts`, and `overrides` those that the user changed."
@@ -69,7 +69,8 @@ class Configuration:
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> "Configuration":
         known = {entry.name: stored[entry.name] for entry in fields(cls) if entry.name in stored}
-        return cls(**known | {"settings": as_trained(stored["settings"])})
+        known["settings"] = as_trained(stored["settings"])
+        return cls(**known)
 
     @property
     def title(self) -> str:
