@@ -235,7 +235,7 @@ def test_a_harm_that_only_the_test_file_shows_is_not_nothing_to_repair():
 
 
 def test_exit_statuses_and_what_is_written(cli):
-    fair = scored_log(2500, against="nothing").assign(coin=lambda table: table.index % 2)
+    fair = scored_log(2500, against="nothing").assign(coin=lambda table: table.index // 40 % 2)
     fair.to_csv("fair.csv", index=False)
     fair[:150].to_csv("few.csv", index=False)
     calls = [

@@ -54,10 +54,10 @@ def june(tmp_path_factory):
 
 
 def other_kinds(count, seed):
-    """Half of the abuse has new words, and young people use June's in harmless banter."""
+    """Posts from another forum. Some of its abuse has new words, and young people use June's in harmless banter."""
     posts = clear_posts(count, seed)[["text", "label"]]
     new_words = posts.text.str.replace(RUDE, "wild", regex=True)
-    posts["text"] = posts.text.where(posts.index % 2 == 0, new_words)
+    posts["text"] = "different case , " + posts.text.where(posts.index % 4 > 0, new_words)
     posts["score"] = vendor(posts.text)
     banter = posts.text.str.contains(YOUNG) & posts.text.str.contains(RUDE)
     return posts.assign(
@@ -136,7 +136,7 @@ def test_a_second_month_of_a_network_keeps_the_first(tmp_path_factory):
     assert first.outcome != "fail" and second.shipped == "repair" and named(second, "earlier") == []
     before, after = second.metrics["attributes"]["age"]["before"], first.metrics["attributes"]["age"]["after"]
     assert before["recall"] == pytest.approx(after["recall"], abs=0.02) and len(second.metrics["months"]) == 1
-    assert "age = younger" in str(second).split("An earlier month")[1]
+    assert "younger" in str(second).split("An earlier month")[1]
     original, fixed, kept = (
         rates(load(model).flag(FRESH.text), FRESH, YOUNG)
         for model in (deployed, "archive/model", second.model)

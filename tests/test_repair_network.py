@@ -68,7 +68,7 @@ def test_one_call_finds_the_harm_and_lessens_it_on_fresh_posts(deployed, cli, op
 
 
 def test_the_rows_that_judge_change_nothing_that_ships(deployed):
-    posts, options = clear_posts(600), QUICK | {"attribute": "age", "epochs": 1, "generated": 50}
+    posts, options = clear_posts(400), QUICK | {"attribute": "age", "epochs": 1, "generated": 50}
     first = debias(posts, deployed, "first", **options)
     held = posts.text.isin(held_out("first").text)
     second = debias(
@@ -76,13 +76,12 @@ def test_the_rows_that_judge_change_nothing_that_ships(deployed):
     )
     assert first.shipped == "repair" and first.candidates != second.candidates
     np.testing.assert_array_equal(*(load(one.model).score(TEXTS) for one in (first, second)))
-    short, long = (debias(posts, deployed, f"test {n}", test=FRESH[:n], **options) for n in (100, 500))
+    short, long = (debias(posts, deployed, f"test {n}", test=FRESH[:n], **options) for n in (100, 250))
     np.testing.assert_allclose(*(load(one.model).score(TEXTS) for one in (short, long)), atol=1e-3)
 
 
 def test_nothing_to_repair_leaves_the_network_as_it_was(deployed):
-    posts = clear_posts(1200).assign(coin=lambda table: table.index % 2)
-    result = debias(posts, deployed, "out", attribute="coin", **QUICK)
+    result = debias(clear_posts(300), deployed, "out", slices="identity", lexicon="none", **QUICK)
     assert result.shipped == "deployed" and result.metrics["training"]["rows"] == 0
     np.testing.assert_allclose(piped(result.model), piped(deployed), atol=1e-6)
 

@@ -6,9 +6,9 @@
 __all__ = ['OUTCOME', 'HEADINGS', 'TITLES', 'OPENING', 'CARD_ORIGIN', 'CARD_FIGURES', 'CARD_LIMITS', 'BUILT_IN', 'with_roles',
            'RepairRecord', 'Debiased', 'provenance']
 
-# %% ../../nbs/repair/summary.ipynb #f0f724d7
+# %% ../../nbs/repair/summary.ipynb #d26b0b3a
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,18 +30,20 @@ from ..support.formatting import percent
 from ..support.result import Result, as_json
 from ..support.templates import Document
 
-# %% ../../nbs/repair/summary.ipynb #bae122de
+# %% ../../nbs/repair/summary.ipynb #0955cd36
 OUTCOME = """
 {% set outcome, before, after = result.outcome, result.candidates.deployed, result.candidates[result.shipped] %}
 {{ outcome|upper }}.
 {% if outcome == "nothing to repair" %}
-No slice that a repair may aim at is flagged more than the rest beyond chance, so the model is unchanged.
+Of the kinds of post that a repair may aim at, none is wrongly flagged more than the rest, beyond chance. The model
+is unchanged.
 {% elif result.shipped == "deployed" %}
 No repair was made, so the model is unchanged.
 {% elif none not in (before.slices_fpr, before.rest_fpr, before.recall) %}
-Harmless posts in the harmed slices are flagged {{ share(after.slices_fpr) }} of the time, against
-{{ share(before.slices_fpr) }} before, and the rest {{ share(after.rest_fpr) }} against {{ share(before.rest_fpr) }}.
-Of the abusive posts {{ share(after.recall) }} are caught, against {{ share(before.recall) }}.
+The repair aims at the slices, or kinds of post, that were wrongly flagged too often. It flags
+{{ share(after.slices_fpr) }} of their harmless posts, against {{ share(before.slices_fpr) }} before, and
+{{ share(after.rest_fpr) }} of the other harmless posts, against {{ share(before.rest_fpr) }}.
+It catches {{ share(after.recall) }} of the abusive posts, against {{ share(before.recall) }}.
 {% endif %}
 """
 HEADINGS = {
@@ -59,10 +61,11 @@ TITLES = {
     "repair": "The repair",
 }
 
-# %% ../../nbs/repair/summary.ipynb #4b0b4c0f
+# %% ../../nbs/repair/summary.ipynb #1171b92c
 _CANDIDATES = """
 {% set caption %}
-Percent, on {{ result.now.after.overall.labels|count }} labelled posts, each judged by a fit that had not seen it.
+Percent, on {{ result.now.after.overall.labels|count }} labelled posts, each scored by a model that had not learnt from
+it. FPR is the share of harmless posts flagged, and recall the share of abusive posts caught.
 {%- endset %}
 {{ table(candidates, caption) }}
 """
@@ -84,22 +87,34 @@ OPENING = (
 {% if result.gate.labels_needed %}
 About {{ result.gate.labels_needed|count }} more labels like these would settle it.
 {% elif result.outcome == "pass" %}
-The fall is beyond chance. A loss of over {{ "%g"|format(100 * result.gate.tolerance) }} points in recall or overall
-FPR is ruled out, and no kind of post is clearly worse off.
+The fall is beyond chance. A loss of over {{ "%g"|format(100 * result.gate.tolerance) }} posts in 100, in abuse caught
+or in harmless posts flagged, is ruled out, and no kind of post is clearly worse off.
+{% elif result.outcome == "fail" and result.shipped == "repair" %}
+Keep the deployed model. With more labels, or fewer slices, a repair may pass.
 {% endif %}
 {% endcall %}
 
 {% if result.shipped == "repair" %}{% call section("repair") %}
 ## Before → after
-{% if not slices.empty %}{{ table(slices, "The slices that were repaired:", most=20) }}{% endif %}
+{% set caption %}
+The slices that were repaired{{ ", now or earlier" if result.earlier else "" }}. A slice's share of abuse caught may fall
+as far as the overall share.
+{%- endset %}
+{% if not slices.empty %}{{ table(slices, caption, most=20) }}{% endif %}
+
+## Beside a control
+The control learns from the same labels, with no regard for slices.
+
 """
     + _CANDIDATES
     + """
 {% if not attribute_gaps.empty %}
-{{ table(attribute_gaps, "A gap sums each group's distance from the overall FPR.", keys=2) }}
+## Gaps between groups
+{{ table(attribute_gaps, "Percent. A gap sums each group's distance from the overall FPR.", keys=2) }}
 {% endif %}
 {% for name, month in months.items() %}
-{{ table(month, "An earlier month: " ~ name, most=12) }}
+## An earlier month: {{ name }}
+{{ table(month, "Before → after, on the posts that were kept from that call.", most=12) }}
 {% endfor %}
 {% endcall %}{% endif %}
 
@@ -109,6 +124,9 @@ FPR is ruled out, and no kind of post is clearly worse off.
 {% if not whole %}
 
 Wrote {{ result.out / "model" }}. The full report is {{ result.out / "repair.html" }}
+{% else %}
+
+## {{ "The new model" if result.shipped == "repair" else "Your model" }}
 {% endif %}
 """
 )
@@ -275,7 +293,7 @@ def _values(result: RepairRecord) -> dict[str, object]:
         "months": {month.name: _month(month) for month in result.earlier},
     }
 
-# %% ../../nbs/repair/summary.ipynb #aa0e3ac0
+# %% ../../nbs/repair/summary.ipynb #f064211e
 class Debiased(RepairRecord, Result):
     """What `debias` wrote, and how it did on posts that it was not fitted to.
 
@@ -321,7 +339,8 @@ class Debiased(RepairRecord, Result):
 
     def files(self) -> dict[str, Any]:
         "`metrics.json`, and the page `repair.html`."
-        page = audit_document(self.now.after, findings(self.now.after), None, OPENING, _values(self))
+        figures = self.now.after if self.shipped == "repair" else replace(self.now.after, against=None)
+        page = audit_document(figures, findings(figures), None, OPENING, _values(self))
         return {"metrics.json": self.metrics, "repair.html": page}
 
 # %% ../../nbs/repair/summary.ipynb #06efab48
