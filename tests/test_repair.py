@@ -150,9 +150,9 @@ def traffic():
 @pytest.mark.parametrize("form", ["unlabelled rows", "weights"])
 def test_a_review_queue_does_not_move_the_threshold(traffic, form):
     flagged = traffic.score >= 0.5
-    reviewed = (flagged & (traffic.index % 2 == 0)) | (traffic.index % 8 == 0)
+    reviewed = np.where(flagged, traffic.index % 3 > 0, traffic.index % 7 == 0)
     if form == "weights":
-        queue = traffic.assign(weight=np.where(flagged, 2, 8))[reviewed]
+        queue = traffic.assign(weight=np.where(flagged, 1.5, 7))[reviewed]
     else:
         queue = traffic.assign(label=traffic.label.where(reviewed))
     result = patched(queue)
@@ -229,7 +229,8 @@ def test_a_shift_that_makes_the_rest_pay_fails(monkeypatch):
 
 
 def test_a_harm_that_only_the_test_file_shows_is_not_nothing_to_repair():
-    result = patched(scored_log(1000, against="nothing"), slices="identity,swearing", test=TEST)
+    fair = scored_log(600).assign(score=lambda table: 0.2 + 0.6 * table.label * (table.index % 5 > 0))
+    result = patched(fair, slices="identity,swearing", test=TEST)
     assert (result.outcome, result.shipped) == ("inconclusive", "deployed")
     assert "A slice is harmed" in result.verdict()
 

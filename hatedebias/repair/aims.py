@@ -98,12 +98,13 @@ def request(slices: Sequence[str] | None, attributes: Sequence[str], lexicon: st
         replace(choice, listed=(*choice.listed, *unasked)), attributes, frozenset(unasked), frozenset(named)
     )
 
-# %% ../../nbs/repair/aims.ipynb #56be3c69
+# %% ../../nbs/repair/aims.ipynb #009c8c07
 def audited(posts: ScoredPosts, flagged: np.ndarray, asked: Request) -> list[SliceFigures]:
-    "This month's slices under the decisions `flagged`, and any phrases that a search finds."
+    "The slices that were asked for, this month and under the decisions `flagged`, and any phrases that are found."
     now = posts.take(posts.month == NOW)
     texts = list(now.text) if asked.choice.found else None
-    return find_harm(now.evidence, flagged[posts.month == NOW], now.slices, texts)
+    slices = now.slices.pick([one not in asked.unasked for one in now.slices.about])
+    return find_harm(now.evidence, flagged[posts.month == NOW], slices, texts)
 
 
 def _in_doubt(figures: SliceFigures, insist: bool) -> bool:
@@ -117,7 +118,7 @@ def find_aims(posts: ScoredPosts, asked: Request) -> tuple[Slice, ...]:
     for figures in found:
         one = figures.about
         if one.column is None:
-            named, wanted = one in asked.named, one not in asked.unasked and asked.choice.repairable(one)
+            named, wanted = one in asked.named, asked.choice.repairable(one)
         else:
             wanted = one.column in asked.attributes
             named = wanted and one.column not in settled

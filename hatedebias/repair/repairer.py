@@ -142,14 +142,14 @@ def open_encoder(name: str, device: str) -> SentenceEncoder | None:
             f"A patch reads posts with an encoder. {error} Name another with --encoder, or none."
         ) from error
 
-# %% ../../nbs/repair/repairer.ipynb #c1083e1f
+# %% ../../nbs/repair/repairer.ipynb #da32502a
 def _origin(scorer: TextScorer | None) -> Origin:
     if scorer is None or not scorer.max_length:  # a column, or a function
         return Origin()
     if isinstance(scorer, PatchScorer):
         return Origin(scorer.name, scorer.revision, scorer.saved.record, knows_unseen=True)
     files = (Path(scorer.name).expanduser() / name for name in ("config.json", "encoder/config.json"))
-    config = next((json.loads(file.read_bytes()) for file in files if file.is_file()), {})
+    config: dict[str, Any] = next((json.loads(file.read_bytes()) for file in files if file.is_file()), {})
     return Origin(scorer.name, scorer.revision, config.get("hatedebias", {}))
 
 

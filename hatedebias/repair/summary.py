@@ -61,7 +61,7 @@ TITLES = {
     "repair": "The repair",
 }
 
-# %% ../../nbs/repair/summary.ipynb #1171b92c
+# %% ../../nbs/repair/summary.ipynb #b258f7a3
 _CANDIDATES = """
 {% set caption %}
 Percent, on {{ result.now.after.overall.labels|count }} labelled posts, each scored by a model that had not learnt from
@@ -97,8 +97,8 @@ Keep the deployed model. With more labels, or fewer slices, a repair may pass.
 {% if result.shipped == "repair" %}{% call section("repair") %}
 ## Before → after
 {% set caption %}
-The slices that were repaired{{ ", now or earlier" if result.earlier else "" }}. A slice's share of abuse caught may fall
-as far as the overall share.
+The slices that were repaired{{ ", now or earlier" if result.earlier else "" }}. A slice's share of abuse
+caught may fall as far as the overall share.
 {%- endset %}
 {% if not slices.empty %}{{ table(slices, caption, most=20) }}{% endif %}
 
