@@ -10,10 +10,8 @@ from sklearn.metrics import accuracy_score, f1_score, precision_score, recall_sc
 
 from benchmarks.calibration import DESIGNS, Design, audits, calibration, power_of, with_topics
 from hatedebias import audit
-from hatedebias.auditing.text_slices import choose_slices
 from hatedebias.data.lexicon import load_lexicon
 from hatedebias.evaluation.estimates import evidence_of, fpr, tally
-from hatedebias.evaluation.slices import join
 from hatedebias.repair.aims import NOW, ScoredPosts, find_aims, request
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
