@@ -138,7 +138,7 @@ def _cluster_lots(texts: list[str], authors: pd.Series, cluster: np.ndarray, mem
     ordered = rows.assign(cluster=cluster).sort_values(["new", "key"])
     return np.asarray(ordered.groupby("cluster")["lot"].transform("first").sort_index())
 
-# %% ../../nbs/repair/case.ipynb #61e05204
+# %% ../../nbs/repair/case.ipynb #a1443f19
 @dataclass(frozen=True, eq=False)
 class Case:
     """The rows of all `sources`, end to end. `source` and `author` are numbers, and an unknown author is -1.
@@ -182,7 +182,7 @@ class Case:
         "The posts that an earlier repair fitted the deployed model to."
         return self.copies_of(self.memory.trained.holds(self.text))
 
-
+# %% ../../nbs/repair/case.ipynb #ee099bad
 def gather(files: Sequence[Source], memory: Memory) -> list[Source]:
     return [*earlier_months(memory, files), *(_inheriting(one, memory) for one in files)]
 

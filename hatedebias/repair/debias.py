@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SECONDS_A_FIT', 'SECONDS_A_LABEL', 'SECONDS_A_POST', 'PRIVATE_FILES', 'FILES', 'debias']
 
-# %% ../../nbs/repair/debias.ipynb #c606dec0
+# %% ../../nbs/repair/debias.ipynb #ea955172
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +25,8 @@ from ..evaluation.estimates import UNLABELLED
 from ..experiments.config import load_methods
 from ..models.patch import is_patch
 from ..models.pretrained import revision_of
+
+# %% ../../nbs/repair/debias.ipynb #1459362d
 from .aims import NOW, Request, ScoredPosts, audited, find_aims, request, rest_of
 from hatedebias.repair.case import (
     HOW_TO_LABEL,

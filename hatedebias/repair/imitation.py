@@ -88,7 +88,7 @@ class WithoutLabels(Replay):
     def objective(self, model: Classifier, batch: Rows, out: Output) -> dict[str, Tensor]:
         return {}
 
-# %% ../../nbs/repair/imitation.ipynb #2d911ad0
+# %% ../../nbs/repair/imitation.ipynb #04b9b70b
 @dataclass(frozen=True, eq=False)
 class TrainingPosts:
     "The posts that a network trains on. `groups` has a column for each attribute."
@@ -121,7 +121,7 @@ def _subsets(
         subsets[str(name)] = Rows(rows, posts.text[rows], posts.cluster[rows], posts.tokens[rows], **tensors)
     return schema, subsets
 
-
+# %% ../../nbs/repair/imitation.ipynb #14b1e2a6
 def imitate(
     scorer: Scorer,
     posts: TrainingPosts,

@@ -198,7 +198,7 @@ class BlackBox(Repairer):
         log = replace(source.log.take(kept), left_out={**source.log.left_out, **left_out})
         return replace(source, log=log, score=decided.score[kept])
 
-# %% ../../nbs/repair/repairer.ipynb #58b68675
+# %% ../../nbs/repair/repairer.ipynb #4b57a35e
 class PatchRepairer(BlackBox):
     kind, control, limits = "patch", "unshifted", Limits(labelled=50_000, unlabelled=5000)
     patch = Patch()
@@ -208,11 +208,8 @@ class PatchRepairer(BlackBox):
         self.scale = Scale.of(np.concatenate(scores), self.threshold)
         if self.origin.record and self.scale.spread is None:
             self.offset = float(logit(self.threshold))
-        if self.earlier:
-            self.encoder = self.earlier.encoder
-        else:
-            name = self.options.encoder or encoder_for(case.text[~case.is_test])
-            self.encoder = open_encoder(name, self.options.device)
+        name = self.options.encoder or encoder_for(case.text[~case.is_test])
+        self.encoder = self.earlier.encoder if self.earlier else open_encoder(name, self.options.device)
         if self.encoder is None:
             return 0.0, 0.0
         return seconds_to_read(

@@ -45,7 +45,7 @@ def remembered(rows: pd.DataFrame) -> pd.DataFrame:
     scale = weight.groupby(kinds).transform("sum") / (weight * kept).groupby(kinds).transform("sum")
     return rows.assign(weight=weight * scale)[kept]
 
-# %% ../../nbs/repair/state.ipynb #6d806275
+# %% ../../nbs/repair/state.ipynb #c87a1d19
 STATE_FORMAT, GROUP, SEVERAL = 5, "group: ", "\x1f"
 
 
@@ -85,7 +85,7 @@ class Memory:
             file.chmod(0o600)
         return record
 
-
+# %% ../../nbs/repair/state.ipynb #4819e66c
 def by_digest(trained: Trained, texts: Iterable[str], margins: Iterable[float]) -> dict[str, float]:
     return {
         trained.digest(text).hex(): float(margin)

@@ -61,15 +61,8 @@ TITLES = {
     "repair": "The repair",
 }
 
-# %% ../../nbs/repair/summary.ipynb #b258f7a3
-_CANDIDATES = """
-{% set caption %}
-Percent, on {{ result.now.after.overall.labels|count }} labelled posts, each scored by a model that had not learnt from
-it. FPR is the share of harmless posts flagged, and recall the share of abusive posts caught.
-{%- endset %}
-{{ table(candidates, caption) }}
-"""
-OPENING = (
+# %% ../../nbs/repair/summary.ipynb #3c1ee86a
+_DECISION = (
     """
 {% call section("gate", tone={"inconclusive": "open", "fail": "fail"}.get(result.outcome, "pass")) %}
 # {{ heading }}
@@ -93,7 +86,19 @@ or in harmless posts flagged, is ruled out, and no kind of post is clearly worse
 Keep the deployed model. With more labels, or fewer slices, a repair may pass.
 {% endif %}
 {% endcall %}
+"""
+)
 
+# %% ../../nbs/repair/summary.ipynb #afc52a8a
+_CANDIDATES = """
+{% set caption %}
+Percent, on {{ result.now.after.overall.labels|count }} labelled posts, each scored by a model that had not learnt from
+it. FPR is the share of harmless posts flagged, and recall the share of abusive posts caught.
+{%- endset %}
+{{ table(candidates, caption) }}
+"""
+_CHANGES = (
+    """
 {% if result.shipped == "repair" %}{% call section("repair") %}
 ## Before → after
 {% set caption %}
@@ -117,7 +122,11 @@ The control learns from the same labels, with no regard for slices.
 {{ table(month, "Before → after, on the posts that were kept from that call.", most=12) }}
 {% endfor %}
 {% endcall %}{% endif %}
+"""
+)
 
+# %% ../../nbs/repair/summary.ipynb #157fab14
+_NOTES = """
 {% for note in result.notes %}
 - {{ note }}
 {% endfor %}
@@ -129,7 +138,7 @@ Wrote {{ result.out / "model" }}. The full report is {{ result.out / "repair.htm
 ## {{ "The new model" if result.shipped == "repair" else "Your model" }}
 {% endif %}
 """
-)
+OPENING = _DECISION + _CHANGES + _NOTES
 
 # %% ../../nbs/repair/summary.ipynb #4221e4a0
 def _candidates(candidates: Mapping[str, CandidateFigures]) -> pd.DataFrame:
@@ -293,7 +302,20 @@ def _values(result: RepairRecord) -> dict[str, object]:
         "months": {month.name: _month(month) for month in result.earlier},
     }
 
-# %% ../../nbs/repair/summary.ipynb #f064211e
+# %% ../../nbs/repair/summary.ipynb #0d16ece4
+def _tables(result: RepairRecord) -> dict[str, pd.DataFrame]:
+    candidates = pd.DataFrame({name: vars(figures) for name, figures in result.candidates.items()}).T
+    return {
+        "candidates": candidates,
+        "slices": pd.DataFrame(_slice_record(*one) for one in with_roles(result.now)),
+    }
+
+
+def _page(result: RepairRecord) -> Document:
+    figures = result.now.after if result.shipped == "repair" else replace(result.now.after, against=None)
+    return audit_document(figures, findings(figures), None, OPENING, _values(result))
+
+# %% ../../nbs/repair/summary.ipynb #45c8c41f
 class Debiased(RepairRecord, Result):
     """What `debias` wrote, and how it did on posts that it was not fitted to.
 
@@ -315,11 +337,7 @@ class Debiased(RepairRecord, Result):
     @property
     def tables(self) -> dict[str, pd.DataFrame]:
         "`candidates` and `slices`, as fractions."
-        candidates = pd.DataFrame({name: vars(figures) for name, figures in self.candidates.items()}).T
-        return {
-            "candidates": candidates,
-            "slices": pd.DataFrame(_slice_record(*one) for one in with_roles(self.now)),
-        }
+        return _tables(self)
 
     def verdict(self) -> str:
         "The outcome and its reasons."
@@ -339,9 +357,7 @@ class Debiased(RepairRecord, Result):
 
     def files(self) -> dict[str, Any]:
         "`metrics.json`, and the page `repair.html`."
-        figures = self.now.after if self.shipped == "repair" else replace(self.now.after, against=None)
-        page = audit_document(figures, findings(figures), None, OPENING, _values(self))
-        return {"metrics.json": self.metrics, "repair.html": page}
+        return {"metrics.json": self.metrics, "repair.html": _page(self)}
 
 # %% ../../nbs/repair/summary.ipynb #06efab48
 CARD_ORIGIN = """

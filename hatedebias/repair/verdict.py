@@ -38,7 +38,7 @@ from ..evaluation.slices import Slice, from_masks, plain
 from .aims import NOW, ScoredPosts
 from .case import Case
 
-# %% ../../nbs/repair/verdict.ipynb #5c9ac1ef
+# %% ../../nbs/repair/verdict.ipynb #a51891e6
 WORTH_HAVING = 0.1  # the least fall that counts as help, as a share of the FPR
 
 
@@ -58,7 +58,7 @@ def together(
 def _moved(test: RateChange) -> str:
     return f"from {test.before:.1%} to {test.after:.1%}"
 
-
+# %% ../../nbs/repair/verdict.ipynb #a3484c95
 def _helped(harmed: RateChange, evidence: Evidence) -> Iterator[Reason]:
     if harmed.before is None or harmed.change is None or harmed.low is None or harmed.high is None:
         words = "The repair cannot be judged, as its slices have too few posts labelled harmless."
