@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import numpy as np
@@ -15,7 +16,9 @@ import pytest
 from papermill.cli import papermill
 from tiny_models import make
 
-from benchmarks import audit_guide
+import hatedebias
+from benchmarks import audit_guide, repair_guide
+from benchmarks.sampling import MODEL
 from hatedebias.data.demo import demo_posts
 from hatedebias.data.sessions import demo_sessions
 
@@ -145,3 +148,34 @@ def test_the_audit_guides_commands_run_in_order(cli):
     audit_guide.follow(posts, run)
     assert len(statuses) == 8
     assert all(Path(folder, "audit.html").exists() for folder in ("audit", "reviewed", "gate"))
+
+
+def test_the_repair_and_ship_guides_commands_run_in_order(cli, monkeypatch):
+    "Synthetic posts stand in for the corpus, and a tiny model that was taught to flag swearing for toxic-bert."
+    posts = demo_posts(12_000)
+    monkeypatch.setattr("hatedebias.data.sessions.load_sessions", lambda name: SimpleNamespace(table=posts))
+    repair_guide.write_files()
+    for name, rows in {"log.csv": 1200, "fresh.csv": 600, "july.csv": 600}.items():
+        pd.read_csv(name)[:rows].to_csv(name, index=False)
+    taught = demo_posts(1500, seed=1)
+    taught["label"] |= taught.text.str.contains("darn|heck|dang")
+    settings = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3, "quiet": True}
+    hatedebias.export(
+        hatedebias.run("a", "finetune", taught, attributes="age", **settings), "tiny", quiet=True
+    )
+
+    for words in repair_guide.commands():
+        command, offline = words[0], [] if words[0] == "predict" else ["--lexicon", "demo"]
+        if command == "debias" and "patched/model" not in words:
+            offline += ["--encoder", "none"] if "--score" in words else ["--generated", "0", "--epochs", "2"]
+        status, printed, error = cli(*("tiny" if word == MODEL else word for word in words), *offline)
+        is_gate = command in ("debias", "export") or "--against" in words
+        assert printed and status in ((0, 1) if is_gate else (0,)), f"{words}\n{error}"
+
+    for folder, kind in {"patched": "patch", "fixed": "network"}.items():
+        metrics = json.loads(Path(folder, "metrics.json").read_text(encoding="utf-8"))
+        assert (metrics["kind"], metrics["shipped"]) == (kind, "repair")
+    assert json.loads(Path("july/metrics.json").read_text(encoding="utf-8"))["months"]
+    names = {"hatedebias": hatedebias, "posts": ["a post"], "vendor_scores": [0.3]}
+    exec(repair_guide.blocks("ship", "python")[0], names)
+    assert len(names["flagged"]) == 1 and Path("served/model.onnx").is_file()
