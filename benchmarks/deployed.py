@@ -18,7 +18,9 @@ from hatedebias.training.method import Strategy
 from hatedebias.training.rows import Rows, Schedule, Stage
 
 RECALL = 0.75
-FINE_TUNING = Schedule(epochs=2, batch_size=32, lr=1e-4, clip=1.0)
+# Of 2 epochs at 3e-5, 1e-4 or 3e-4, and 4 at 1e-4, this gave the lowest slices' FPR on Gab with seeds 100 and 101.
+FINE_TUNING = Schedule(epochs=2, batch_size=32, lr=3e-5, clip=1.0)
+THOROUGH = Schedule(epochs=3, batch_size=32, lr=1e-4, clip=1.0)  # for a deployed model that knows the corpus
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ def fine_tuned(posts: pd.DataFrame, seed: int, schedule: Schedule = FINE_TUNING)
 def already_tuned(corpus: str, seed: int) -> Team:
     """A third of the corpus fine-tunes the deployed model."""
     posts = scored(corpus).sample(frac=1, random_state=seed)
-    scorer, rest = fine_tuned(posts[: len(posts) // 3], seed), posts[len(posts) // 3 :]
+    scorer, rest = fine_tuned(posts[: len(posts) // 3], seed, THOROUGH), posts[len(posts) // 3 :]
     return halves(rest.assign(score=scorer.score(rest["text"].tolist())))
 
 

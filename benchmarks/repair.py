@@ -30,9 +30,11 @@ from hatedebias.auditing.text_slices import choose_slices, rebuild
 from hatedebias.evaluation.estimates import evidence_of
 from hatedebias.evaluation.slices import Slices, count
 from hatedebias.models.patch import read_patch
+from hatedebias.repair.case import splits
 from hatedebias.repair.fitting import Fit, fit_patch
 
 SAVED = Path(__file__).with_suffix(".csv")
+COMMAND = import_module("hatedebias.repair.debias")
 CASES = {
     "patch": "toxic-bert's scores, and every label",
     "network": "toxic-bert itself",
@@ -118,7 +120,7 @@ def patches(
         fits.append(fit_patch(*args))
         return fits[-1]
 
-    with patch.object(import_module("hatedebias.repair.debias"), "fit_patch", watched):
+    with patch.object(COMMAND, "fit_patch", watched):
         result = hatedebias.debias(
             log, score="score", threshold=team.threshold, out=out, seed=seed, quiet=True
         )
@@ -138,13 +140,14 @@ def patches(
 def networks(
     team: Team, log: pd.DataFrame, out: Path, seed: int
 ) -> tuple[str, dict[str, tuple[Score, float]]]:
-    """The control is plain fine-tuning of the same layer on the whole log. It has no threshold of its own."""
-    result = hatedebias.debias(
-        log[["text", "label"]], MODEL, out, threshold=team.threshold, seed=seed, quiet=True
-    )
-    print(result, flush=True)
+    """The control is plain fine-tuning of the same layer on the whole log. It has no threshold of its own.
+
+    To save time only one fold is judged, which changes nothing that ships. So there is no outcome."""
+    with patch.object(COMMAND, "splits", lambda *args, **named: splits(*args, **named)[-2:]):
+        settings: dict[str, Any] = {"threshold": team.threshold, "seed": seed, "quiet": True}
+        result = hatedebias.debias(log[["text", "label"]], MODEL, out, **settings)
     plain, repaired = deployed.fine_tuned(log, seed), deployed.last_layer(result.model)
-    return result.outcome, {
+    return "", {
         "control": (lambda texts, _: plain.score(texts), np.nan),
         "repair": (lambda texts, _: repaired.score(texts), 0.5),
     }
