@@ -90,7 +90,7 @@ def best_weight(
     allowed = np.array(fprs) <= fprs[0] + tolerance
     return float(weights[np.argmin(np.where(allowed, gaps, np.inf))])
 
-# %% ../../nbs/debiasers/counterweight.ipynb #228237f9
+# %% ../../nbs/debiasers/counterweight.ipynb #c00767f1
 LEAST_ROWS = 20  # a regression or a share from fewer is mostly noise
 
 
@@ -99,7 +99,7 @@ class Counterweight(ReadsLexicon, name="counterweight"):
 
     counterweight: Weight = 6.5
     correction: Tensor
-    tolerance = 0.03  # t. Not a setting: `debias` gives its own
+    tolerance = 0.03  # t. Not a setting
 
     def build(self, model: Classifier, schema: Schema) -> None:
         if not isinstance(model, Scorer) and not isinstance(model.head, PlainHead):

@@ -6,8 +6,8 @@
 __all__ = ['TOKEN', 'MOST_CHARACTERS', 'MOST_FEATURES', 'RIDGE_PENALTY', 'WORDS', 'MIX', 'Contrast', 'WordModels', 'Imitate',
            'guess_exposure', 'exposed', 'Relief', 'with_generated']
 
-# %% ../../nbs/debiasers/relief.ipynb #25d1c8f6
-from collections.abc import Iterable, Sequence
+# %% ../../nbs/debiasers/relief.ipynb #beeed04f
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
@@ -17,7 +17,6 @@ from annotated_types import Interval
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import HashingVectorizer, TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline, make_union
 from torch import Tensor
 
@@ -65,32 +64,18 @@ def _word_features() -> Any:
 def _regression(inverse_penalty: float) -> Any:
     return LogisticRegression(C=inverse_penalty, solver="liblinear", intercept_scaling=10, random_state=0)
 
-# %% ../../nbs/debiasers/relief.ipynb #f8f5d7a0
+# %% ../../nbs/debiasers/relief.ipynb #7a164eac
 class WordModels:
-    "Predicts two log-odds of abuse for each text, and then each of `targets`."
+    "Predicts two log-odds of abuse for each text."
 
-    OPINIONS = 2  # how many of the predictions are log-odds
-
-    def __init__(
-        self, texts: np.ndarray, label: np.ndarray, targets: Iterable[np.ndarray] = (), folds: Any = None
-    ) -> None:
+    def __init__(self, texts: np.ndarray, label: np.ndarray) -> None:
         self.features = _word_features()
         x = self.features.fit_transform(texts)
-        plan = [
-            (_regression(3), label, "decision_function"),
-            (make_pipeline(Contrast(), _regression(10)), label, "decision_function"),
-            *((Ridge(RIDGE_PENALTY), target, "predict") for target in targets),
-        ]
-        self.out_of_fold: list[np.ndarray] = []
-        self._predictors = []
-        for model, target, method in plan:
-            if folds is not None:
-                self.out_of_fold.append(cross_val_predict(model, x, target, cv=folds, method=method))
-            self._predictors.append(getattr(model.fit(x, target), method))
+        self.models = _regression(3).fit(x, label), make_pipeline(Contrast(), _regression(10)).fit(x, label)
 
     def __call__(self, texts: Sequence[str] | np.ndarray) -> list[np.ndarray]:
         x = self.features.transform(texts)
-        return [predict(x) for predict in self._predictors]
+        return [model.decision_function(x) for model in self.models]
 
 # %% ../../nbs/debiasers/relief.ipynb #dbf64425
 class Imitate(Method):
