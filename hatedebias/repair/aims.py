@@ -60,7 +60,7 @@ class ScoredPosts:
         every = join(len(self), [self.slices, others])
         return every.pick([every.about.index(one) for one in wanted])
 
-# %% ../../nbs/repair/aims.ipynb #2b71f6db
+# %% ../../nbs/repair/aims.ipynb #327df133
 @dataclass(frozen=True)
 class Request:
     "`choice` is all that is watched. The `unasked` slices are no aims, and the `named` ones were asked for one by one."
@@ -70,6 +70,7 @@ class Request:
     unasked: frozenset[Slice] = frozenset()
     named: frozenset[Slice] = frozenset()
     insist: bool = False  # on the named ones, even where the audit clears them
+    settled: tuple[Slice, ...] | None = None  # the aims, if other posts have chosen them
 
 
 def request(slices: Sequence[str] | None, attributes: Sequence[str], lexicon: str | Path | None) -> Request:
@@ -98,7 +99,7 @@ def request(slices: Sequence[str] | None, attributes: Sequence[str], lexicon: st
         replace(choice, listed=(*choice.listed, *unasked)), attributes, frozenset(unasked), frozenset(named)
     )
 
-# %% ../../nbs/repair/aims.ipynb #009c8c07
+# %% ../../nbs/repair/aims.ipynb #9ab0dfc7
 def audited(posts: ScoredPosts, flagged: np.ndarray, asked: Request) -> list[SliceFigures]:
     "The slices that were asked for, this month and under the decisions `flagged`, and any phrases that are found."
     now = posts.take(posts.month == NOW)
@@ -113,6 +114,8 @@ def _in_doubt(figures: SliceFigures, insist: bool) -> bool:
 
 
 def find_aims(posts: ScoredPosts, asked: Request) -> tuple[Slice, ...]:
+    if asked.settled is not None:
+        return asked.settled
     found = audited(posts, posts.flagged, asked)
     settled, aims = {figures.about.column for figures in found if figures.harmed}, []
     for figures in found:

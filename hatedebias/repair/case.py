@@ -195,10 +195,16 @@ def scored(case: Case, margin: np.ndarray, asked: Request, offset: float = 0.0) 
     slices = join(len(margin), [*columns, asked.choice.build(list(case.text))])
     return ScoredPosts(case.text, case.evidence, slices, margin, margin >= 0, case.month)
 
-# %% ../../nbs/repair/case.ipynb #fc0ce1c4
+# %% ../../nbs/repair/case.ipynb #dbacdae9
 class Split(NamedTuple):
+    "The posts that `choose` the slices are those that `train`, unless none is `judged`."
+
     train: np.ndarray
     judged: np.ndarray
+
+    @property
+    def choose(self) -> np.ndarray:
+        return self.train if self.judged.any() else np.ones(len(self.train), bool)
 
 
 def splits(case: Case, may_judge: np.ndarray, cross_fit: bool, refit: bool) -> list[Split]:
@@ -213,7 +219,11 @@ def splits(case: Case, may_judge: np.ndarray, cross_fit: bool, refit: bool) -> l
     ]
     labelled = case.evidence.label != UNLABELLED
     others = [one for one in folds[1:] if cross_fit and (one.judged & labelled).any()]
-    return [*others, folds[0], *([Split(~is_test, is_test)] if refit else [])]
+    return [
+        *others,
+        folds[0],
+        *([Split(~is_test if refit else folds[0].train, is_test)] if cross_fit else []),
+    ]
 
 # %% ../../nbs/repair/case.ipynb #c6612b7e
 FEWEST_OF_A_CLASS = 5

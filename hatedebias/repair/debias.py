@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SECONDS_A_FIT', 'SECONDS_A_LABEL', 'SECONDS_A_POST', 'PRIVATE_FILES', 'FILES', 'debias']
 
-# %% ../../nbs/repair/debias.ipynb #ea955172
+# %% ../../nbs/repair/debias.ipynb #9dfbf927
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,7 +23,7 @@ from ..data.columns import name_key
 from ..data.tables import source_name
 from ..evaluation.estimates import UNLABELLED
 from ..experiments.config import load_methods
-from ..models.patch import is_patch
+from ..models.patch import Features, is_patch
 from ..models.pretrained import revision_of
 
 # %% ../../nbs/repair/debias.ipynb #1459362d
@@ -133,7 +133,7 @@ def _case(options: DebiasOptions, repairer: Repairer) -> tuple[Case, Request]:
     sources = gather([log, *(without_copies(test, log, memory) for test in tests)], memory)
     return Case.of([repairer.score(source) for source in sources], memory), asked
 
-# %% ../../nbs/repair/debias.ipynb #683b584d
+# %% ../../nbs/repair/debias.ipynb #f2052cf8
 def _untried(posts: ScoredPosts, judges: np.ndarray) -> Trial:
     nobody, margin = np.zeros(len(posts), bool), posts.margin
     return Trial(judges, margin.copy(), margin.copy(), nobody, ~nobody, (), nobody.copy(), margin)
@@ -142,20 +142,22 @@ def _untried(posts: ScoredPosts, judges: np.ndarray) -> Trial:
 def _try(
     repairer: Repairer,
     posts: ScoredPosts,
+    features: Features,
     plan: Sequence[Split],
-    fit_to: Callable[[np.ndarray], Fit],
+    fit_to: Callable[[Split], Fit],
     realising: float,
     report: Progress,
 ) -> Trial:
     "`realising` is the share of a split's time that making one model takes."
     trial = _untried(posts, np.any([split.judged for split in plan], axis=0))
-    for number, (train, judged) in enumerate(plan):
+    for number, split in enumerate(plan):
+        train, judged = split
         step = within(
             report, number / len(plan), (number + 1) / len(plan), f"fit {number + 1} of {len(plan)}"
         )
         step(0, "")
-        fit = fit_to(train)
-        attempt = Attempt(fit, posts, train)
+        fit = fit_to(split)
+        attempt = Attempt(fit, posts, features, train, split.choose & ~train)
         if judged.any():
             control = repairer.realise(fit.control, attempt, within(step, 1 - 2 * realising, 1 - realising))
             aims = posts.take(judged).members(fit.aims)
@@ -178,7 +180,7 @@ def _plan(repairer: Repairer, case: Case, may_judge: np.ndarray) -> list[Split]:
     check_size(case.evidence.take(now & np.any([split.judged for split in plan], axis=0)), "judge")
     return plan
 
-# %% ../../nbs/repair/debias.ipynb #f115b2cb
+# %% ../../nbs/repair/debias.ipynb #79a409b3
 SECONDS_A_FIT, SECONDS_A_LABEL = 0.5, 0.001  # to fit a patch
 SECONDS_A_POST = 0.00075  # to hash it, and again to judge on it
 
@@ -206,21 +208,22 @@ def _fit(
     for number, source in enumerate(case.sources):
         if source.month == NOW:
             check_labels(source, posts.flagged[case.source == number])
-    if not find_aims(posts.take(plan[-1].train), asked):
-        unproven = not plan[-1].train.all() and _shows_harm(posts, asked)
+    if not find_aims(posts.take(plan[-1].choose), asked):
+        unproven = not plan[-1].choose.all() and _shows_harm(posts, asked)
         return posts, replace(_untried(posts, may_judge), unproven=unproven)
 
-    def fit_to(rows: np.ndarray) -> Fit:
-        earlier = case.memory.slices
-        return fit_patch(
-            posts.take(rows), features.take(rows), asked, earlier, options.tolerance, options.seed
-        )
+    def fit_to(split: Split) -> Fit:
+        aimed = replace(asked, settled=find_aims(posts.take(split.choose), asked))
+        own = posts.take(split.train), features.take(split.train)
+        return fit_patch(*own, aimed, case.memory.slices, options.tolerance, options.seed)
 
-    trial = _try(repairer, posts, plan, fit_to, realising / fitting, within(report, hashed_by, fitted_by))
+    trial = _try(
+        repairer, posts, features, plan, fit_to, realising / fitting, within(report, hashed_by, fitted_by)
+    )
     report(fitted_by, "judging")
     return posts, trial
 
-# %% ../../nbs/repair/debias.ipynb #2b9030cf
+# %% ../../nbs/repair/debias.ipynb #08226299
 def _next_memory(case: Case, posts: ScoredPosts, trial: Trial) -> Memory:
     memory, name = case.memory, next(source.name for source in case.sources if source.month == NOW)
     trained = memory.trained.adding(posts.text[trial.trained])
@@ -238,7 +241,7 @@ def _notes(options: DebiasOptions, repairer: Repairer, now: Month, trial: Trial)
     if repairer.deployed.threshold != 0.5:
         yield f"The deployed threshold was {repairer.deployed.threshold:g}. The new model flags from 0.5 up."
     if repairer.deployed.truncated:
-        yield f"{repairer.deployed.truncated:.1%} of the posts were too long for the model, and were cut."
+        yield f"{repairer.deployed.truncated:.2%} of the posts were too long for the model, and were cut."
     if trial.aims and not (repairer.cross_fits or options.test is not None):
         yield "A network of this kind is fitted once, so a quarter of the log judged it. --test FILE adds evidence."
 

@@ -108,15 +108,15 @@ def levers_for(
         levers.append(Lever(guess.unseen, price, guess=guess.model))
     return levers
 
-# %% ../../nbs/repair/fitting.ipynb #0a409d16
+# %% ../../nbs/repair/fitting.ipynb #06b6c674
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A `patch`, and its log-odds on the posts that it was given, each as if it had been left out. `abuse` says how
-    many of this month's abusive posts each stands for."""
+    """A `patch`, and its log-odds on the posts that it was given, each as if it had been left out.
+    Adding `threshold` gives the log-odds of abuse, but for any shift."""
 
     patch: Patch
     unseen: np.ndarray
-    abuse: np.ndarray
+    threshold: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,9 +135,9 @@ def _at_deployed_recall(
     patch = Patch(patch.linear + Linear(bias=-threshold), patch.shifts)
     unseen = patch(features, posts.margin)
     unseen[known] = z - threshold
-    return Fitted(patch, unseen, abuse)
+    return Fitted(patch, unseen, threshold)
 
-# %% ../../nbs/repair/fitting.ipynb #1664ef65
+# %% ../../nbs/repair/fitting.ipynb #65cd5079
 def fit_patch(
     posts: ScoredPosts,
     features: Features,
@@ -149,7 +149,7 @@ def fit_patch(
     "`earlier` has the slices of earlier repairs."
     aims = find_aims(posts, asked)
     if not aims:
-        return Fit(aims, *[Fitted(Patch(), posts.margin, np.zeros(len(posts)))] * 2)
+        return Fit(aims, *[Fitted(Patch(), posts.margin, 0.0)] * 2)
     labelled, read = posts.take(posts.labelled), features.take(posts.labelled)
     label, weight = labelled.evidence.label, fitting_weights(posts)[posts.labelled]
     fold = deal(labelled.evidence.cluster, label, seed)

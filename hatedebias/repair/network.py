@@ -4,10 +4,10 @@
 
 # %% auto #0
 __all__ = ['WHOLE_MODEL', 'GENERATED_A_POST', 'MOST_GENERATED', 'INSERTED_A_SLICE', 'MOST_INSERTED', 'STEPS', 'MOST_EPOCHS',
-           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'layers_to_train', 'overshot', 'schedule_for', 'Network',
-           'Plan', 'plan_for', 'Examples', 'NetworkRepairer']
+           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'ASIDE', 'layers_to_train', 'overshot', 'schedule_for',
+           'Network', 'Plan', 'plan_for', 'Examples', 'NetworkRepairer']
 
-# %% ../../nbs/repair/network.ipynb #c700dcce
+# %% ../../nbs/repair/network.ipynb #d2d581bd
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from ..auditing.harm import ENOUGH
 from ..auditing.inputs import Classifier
@@ -29,7 +30,7 @@ from ..models.patch import Features
 from ..models.scorer import Scorer, load_scorer
 from ..models.texts import unreadable
 from ..models.tokens import Tokens
-from .aims import ScoredPosts
+from .aims import NOW, ScoredPosts
 from .case import Case, Limits
 from .fitting import Fitted, fitting_weights
 from .imitation import Reading, TrainingPosts, imitate, margins, read
@@ -45,7 +46,7 @@ from hatedebias.repair.repairer import (
     tokens_in,
 )
 from .shift import matching_threshold
-from .state import HELD_OUT
+from .state import HELD_OUT, lots
 from ..shipping.card import Provenance, model_name, write_card
 from ..support.messages import InputError, Progress, say, silent, within
 from ..support.options import coerce
@@ -96,7 +97,7 @@ def schedule_for(options: DebiasOptions, rows: int, width: int, layers: int | No
     usual = LAST_LAYER_RATE / width if layers in (0, 1) else 5e-4 * (128 / width) ** 1.5
     return Schedule(options.epochs or epochs, options.batch_size, options.lr or min(usual, 2e-3), clip=1.0)
 
-# %% ../../nbs/repair/network.ipynb #e707ca2c
+# %% ../../nbs/repair/network.ipynb #2a89a2f1
 def _open(options: DebiasOptions, layers: int | None, trains: bool) -> Scorer:
     loading = options.model_positive, options.device, options.max_length, layers
     scorer = load_scorer(str(options.model), *loading, revision=options.revision, trains=trains)
@@ -130,14 +131,6 @@ class Network:
         if not np.isfinite(reading.margin).all():
             raise InputError("The model gives scores that are not numbers, so its weights are broken.")
         return reading, Features.of(texts, self.encoder(list(texts)) if self.encoder else reading.embedding)
-
-    def margins(self, tokens: Tokens, attempt: Attempt, abuse: np.ndarray, report: Progress) -> np.ndarray:
-        "The learner's, once it has the threshold at which it catches as much `abuse` as the deployed model."
-        self.learner.offset.zero_()
-        margin, train = margins(self.learner, tokens, report), attempt.train
-        if self.learner.bias is not None:
-            self.learner.offset.fill_(matching_threshold(margin[train], attempt.posts.flagged[train], abuse))
-        return margin - self.learner.offset.item()
 
 # %% ../../nbs/repair/network.ipynb #23f9f839
 def _deployed(options: DebiasOptions, reader: Scorer, reading: Reading) -> Classifier:
@@ -183,7 +176,24 @@ def _seconds(network: Network, plan: Plan, texts: np.ndarray) -> tuple[float, fl
     training = plan.schedule.epochs * plan.rows * (3 * trained + frozen)
     return post * len(texts), training + post * plan.generated + len(texts) * (trained + frozen)
 
-# %% ../../nbs/repair/network.ipynb #795a189d
+# %% ../../nbs/repair/network.ipynb #0308412b
+ASIDE = 0.15
+
+
+def _aside(attempt: Attempt) -> np.ndarray:
+    now = attempt.posts.month == NOW
+    if (attempt.spare & now).any():
+        return np.asarray(attempt.spare & now)
+    lot = lots(f"aside {text}" for text in attempt.posts.text)
+    return np.asarray(attempt.train & now & (lot <= np.quantile(lot[attempt.train & now], ASIDE)))
+
+
+def _threshold(margin: np.ndarray, fitted: Fitted, attempt: Attempt, aside: np.ndarray) -> float:
+    control = attempt.fit.control
+    abuse = attempt.posts.evidence.weight * expit(attempt.unseen(control) + control.threshold)
+    return matching_threshold(margin[aside], attempt.unseen(fitted)[aside] >= 0, abuse[aside])
+
+# %% ../../nbs/repair/network.ipynb #369b6b14
 @dataclass(frozen=True, eq=False)
 class Examples:
     "Posts, and the log-odds to learn for each."
@@ -201,17 +211,19 @@ def _examples(
     network: Network,
     fitted: Fitted,
     attempt: Attempt,
+    rows: np.ndarray,
     tokens: Tokens,
     generated: int,
     insert: bool,
     seed: int,
 ) -> Examples:
-    "The attempt's training posts, then `generated` ones, and if `insert` some that hold a thin slice's terms."
-    fit, posts, rng = attempt.fit, attempt.posts.take(attempt.train), np.random.default_rng(seed)
-    examples = Examples(posts.text, tokens[attempt.train], overshot(fitted.unseen, fit.control.unseen))
+    "The posts `rows`, then `generated` ones, and if `insert` some that hold a thin slice's terms."
+    fit, posts, rng = attempt.fit, attempt.posts.take(rows), np.random.default_rng(seed)
+    unseen, unshifted = (attempt.unseen(one)[rows] for one in (fitted, fit.control))
+    examples = Examples(posts.text, tokens[rows], overshot(unseen, unshifted))
     sizes = total(posts.evidence.label == HARMLESS, posts.members(fit.aims))
     thin = [one for one, size in zip(fit.aims, sizes) if one.terms and size < ENOUGH // 2]
-    chance = 0.2 + np.exp(-np.abs(fitted.unseen)) + (posts.evidence.label == ABUSIVE)
+    chance = 0.2 + np.exp(-np.abs(unseen)) + (posts.evidence.label == ABUSIVE)
     texts = spliced(list(posts.text), chance, generated, rng) if generated else []
     texts = list(compress(texts, ~from_terms(texts, thin).mask()))
     if texts:
@@ -225,7 +237,7 @@ def _examples(
         examples.adding(texts, network.learner.tokenize(texts), examples.target[hosts]) if texts else examples
     )
 
-# %% ../../nbs/repair/network.ipynb #972722fd
+# %% ../../nbs/repair/network.ipynb #5dafe424
 def _groups(posts: ScoredPosts, aims: tuple[Slice, ...]) -> pd.DataFrame:
     "What debiasers compare: each column's groups, and the posts in and outside the aims of the text."
     groups, in_text = {}, posts.members([one for one in aims if one.column is None])
@@ -240,8 +252,9 @@ def _groups(posts: ScoredPosts, aims: tuple[Slice, ...]) -> pd.DataFrame:
     return pd.DataFrame(groups).dropna(axis=1, how="all")
 
 
-def _training_posts(examples: Examples, attempt: Attempt, grouped: bool) -> TrainingPosts:
-    posts, aims = attempt.posts.take(attempt.train), attempt.fit.aims
+def _training_posts(
+    examples: Examples, posts: ScoredPosts, aims: tuple[Slice, ...], grouped: bool
+) -> TrainingPosts:
     if grouped:
         label, cluster = posts.evidence.label, posts.evidence.cluster
         return TrainingPosts(
@@ -268,7 +281,7 @@ def _training(
         generated=plan.generated,
     )
 
-# %% ../../nbs/repair/network.ipynb #7ba1098f
+# %% ../../nbs/repair/network.ipynb #87e02f93
 class NetworkRepairer(Repairer):
     kind, control, limits = "network", "fine-tuned", Limits(labelled=12_000, unlabelled=2000)
 
@@ -298,10 +311,16 @@ class NetworkRepairer(Repairer):
             return attempt.posts.margin
         debiasers = self.debiasers() if is_repair else []
         insert = is_repair and not debiasers and self.options.generated != 0
-        examples = _examples(network, fitted, attempt, self.tokens, self.plan.generated, insert, seed)
-        posts, training = _training_posts(examples, attempt, bool(debiasers)), within(report, 0, 0.9)
-        imitate(network.learner, posts, examples.target, debiasers, self.plan.schedule, seed, training)
-        return network.margins(self.tokens, attempt, fitted.abuse, within(report, 0.9, 1))
+        aside, learner = _aside(attempt), network.learner
+        rows = attempt.train & ~aside
+        examples = _examples(network, fitted, attempt, rows, self.tokens, self.plan.generated, insert, seed)
+        posts = _training_posts(examples, attempt.posts.take(rows), attempt.fit.aims, bool(debiasers))
+        imitate(learner, posts, examples.target, debiasers, self.plan.schedule, seed, within(report, 0, 0.9))
+        learner.offset.zero_()
+        margin = margins(learner, self.tokens, within(report, 0.9, 1))
+        if learner.bias is not None:
+            learner.offset.fill_(_threshold(margin, fitted, attempt, aside))
+        return margin - learner.offset.item()
 
     def training(self, rows: int) -> Training:
         return _training(self.options, self.network, self.plan, rows, self.deployed)

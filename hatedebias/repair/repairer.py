@@ -54,7 +54,7 @@ def seconds_to_read(config: Any, tokens: float, layers: float | None = None) -> 
     depth = config.num_hidden_layers if layers is None else layers
     return float(depth * tokens * 24 * config.hidden_size * (config.hidden_size + 128) / OPERATIONS_A_SECOND)
 
-# %% ../../nbs/repair/repairer.ipynb #5c36c406
+# %% ../../nbs/repair/repairer.ipynb #ac4aa947
 @dataclass(frozen=True, kw_only=True)
 class Training:
     "How the repair was made. A patch has only the first four."
@@ -83,11 +83,19 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    "A `fit` to the rows `train` of `posts`."
+    "A `fit` to the rows `train` of `posts`. The `spare` rows neither train nor judge."
 
     fit: Fit
     posts: ScoredPosts
+    features: Features
     train: np.ndarray
+    spare: np.ndarray
+
+    def unseen(self, fitted: Fitted) -> np.ndarray:
+        "The margin of the repair's patch or the control's on every post, as if it had not been fitted to that post."
+        margin = fitted.patch(self.features, self.posts.margin)
+        margin[self.train] = fitted.unseen
+        return margin
 
 # %% ../../nbs/repair/repairer.ipynb #84058d11
 class Repairer:
