@@ -108,7 +108,7 @@ def levers_for(
         levers.append(Lever(guess.unseen, price, guess=guess.model))
     return levers
 
-# %% ../../nbs/repair/fitting.ipynb #06b6c674
+# %% ../../nbs/repair/fitting.ipynb #40395bd3
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """A `patch`, and its log-odds on the posts that it was given, each as if it had been left out.
@@ -131,13 +131,14 @@ def _at_deployed_recall(
 ) -> Fitted:
     "`z` has the unseen log-odds of the labelled `posts`. The patch has not seen the others."
     known = posts.labelled
-    threshold = matching_threshold(z, posts.flagged[known], abuse[known])
+    months = [posts.month == month for month in np.unique(posts.month[abuse > 0])]
+    threshold = min(matching_threshold(z, posts.flagged[known], (abuse * own)[known]) for own in months)
     patch = Patch(patch.linear + Linear(bias=-threshold), patch.shifts)
     unseen = patch(features, posts.margin)
     unseen[known] = z - threshold
     return Fitted(patch, unseen, threshold)
 
-# %% ../../nbs/repair/fitting.ipynb #65cd5079
+# %% ../../nbs/repair/fitting.ipynb #cd7a5f13
 def fit_patch(
     posts: ScoredPosts,
     features: Features,
@@ -154,10 +155,9 @@ def fit_patch(
     label, weight = labelled.evidence.label, fitting_weights(posts)[posts.labelled]
     fold = deal(labelled.evidence.cluster, label, seed)
     ranking = rank(read, labelled.margin, label, weight, fold)
-    abuse = posts.scaled.label_weight * (posts.month == NOW)
-    abuse[posts.labelled] *= abusiveness(
-        label, expit(ranking.unseen), int(label[labelled.month == NOW].sum())
-    )
+    abuse, by_month = posts.scaled.label_weight.copy(), np.bincount(labelled.month, label)
+    abuse[posts.labelled] *= abusiveness(label, expit(ranking.unseen), by_month[labelled.month])
+    abuse[(posts.month != NOW) & ~np.isin(posts.month, np.flatnonzero(by_month >= ENOUGH))] = 0
     control = _at_deployed_recall(Patch(ranking.model), ranking.unseen, abuse, posts, features)
 
     slices = watched_slices(posts, aims, earlier, control.unseen >= 0, asked).take(posts.labelled)

@@ -176,7 +176,7 @@ def _seconds(network: Network, plan: Plan, texts: np.ndarray) -> tuple[float, fl
     training = plan.schedule.epochs * plan.rows * (3 * trained + frozen)
     return post * len(texts), training + post * plan.generated + len(texts) * (trained + frozen)
 
-# %% ../../nbs/repair/network.ipynb #0308412b
+# %% ../../nbs/repair/network.ipynb #a4f6b751
 ASIDE = 0.15
 
 
@@ -191,7 +191,11 @@ def _aside(attempt: Attempt) -> np.ndarray:
 def _threshold(margin: np.ndarray, fitted: Fitted, attempt: Attempt, aside: np.ndarray) -> float:
     control = attempt.fit.control
     abuse = attempt.posts.evidence.weight * expit(attempt.unseen(control) + control.threshold)
-    return matching_threshold(margin[aside], attempt.unseen(fitted)[aside] >= 0, abuse[aside])
+    fitted_to, flagged = attempt.train & (attempt.posts.month == NOW), attempt.posts.flagged
+    patched, deployed = (
+        abuse[fitted_to] @ flags[fitted_to] for flags in (attempt.unseen(fitted) >= 0, flagged)
+    )
+    return matching_threshold(margin[aside], flagged[aside] * patched / (deployed or 1), abuse[aside])
 
 # %% ../../nbs/repair/network.ipynb #369b6b14
 @dataclass(frozen=True, eq=False)
@@ -281,7 +285,7 @@ def _training(
         generated=plan.generated,
     )
 
-# %% ../../nbs/repair/network.ipynb #87e02f93
+# %% ../../nbs/repair/network.ipynb #4a6c2d76
 class NetworkRepairer(Repairer):
     kind, control, limits = "network", "fine-tuned", Limits(labelled=12_000, unlabelled=2000)
 
@@ -314,7 +318,9 @@ class NetworkRepairer(Repairer):
         aside, learner = _aside(attempt), network.learner
         rows = attempt.train & ~aside
         examples = _examples(network, fitted, attempt, rows, self.tokens, self.plan.generated, insert, seed)
-        posts = _training_posts(examples, attempt.posts.take(rows), attempt.fit.aims, bool(debiasers))
+        posts = _training_posts(
+            examples, attempt.posts.take(rows), attempt.fit.aims if is_repair else (), bool(debiasers)
+        )
         imitate(learner, posts, examples.target, debiasers, self.plan.schedule, seed, within(report, 0, 0.9))
         learner.offset.zero_()
         margin = margins(learner, self.tokens, within(report, 0.9, 1))
