@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from papermill.cli import papermill
+from repair_logs import biased_network
 from tiny_models import make
 
 import hatedebias
@@ -150,25 +151,21 @@ def test_the_audit_guides_commands_run_in_order(cli):
     assert all(Path(folder, "audit.html").exists() for folder in ("audit", "reviewed", "gate"))
 
 
-def test_the_repair_and_ship_guides_commands_run_in_order(cli, monkeypatch):
+def test_the_repair_and_ship_guides_commands_run_in_order(cli, monkeypatch, tmp_path_factory):
     "Synthetic posts stand in for the corpus, and a tiny model that was taught to flag swearing for toxic-bert."
     posts = demo_posts(12_000)
     monkeypatch.setattr("hatedebias.data.sessions.load_sessions", lambda name: SimpleNamespace(table=posts))
     repair_guide.write_files()
+    monkeypatch.setattr("hatedebias.repair.fitting.FOLDS", 4)
     for name, rows in {"log.csv": 1200, "fresh.csv": 600, "july.csv": 600}.items():
         pd.read_csv(name)[:rows].to_csv(name, index=False)
-    taught = demo_posts(1500, seed=1)
-    taught["label"] |= taught.text.str.contains("darn|heck|dang")
-    settings = {"model": "demo", "preset": "quick", "device": "cpu", "lr": 3e-3, "quiet": True}
-    hatedebias.export(
-        hatedebias.run("a", "finetune", taught, attributes="age", **settings), "tiny", quiet=True
-    )
+    tiny = biased_network(tmp_path_factory.getbasetemp())
 
     for words in repair_guide.commands():
         command, offline = words[0], [] if words[0] == "predict" else ["--lexicon", "demo"]
         if command == "debias" and "patched/model" not in words:
             offline += ["--encoder", "none"] if "--score" in words else ["--generated", "0", "--epochs", "2"]
-        status, printed, error = cli(*("tiny" if word == MODEL else word for word in words), *offline)
+        status, printed, error = cli(*(tiny if word == MODEL else word for word in words), *offline)
         is_gate = command in ("debias", "export") or "--against" in words
         assert printed and status in ((0, 1) if is_gate else (0,)), f"{words}\n{error}"
 
