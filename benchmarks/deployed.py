@@ -76,9 +76,9 @@ def already_tuned(corpus: str, seed: int) -> Team:
 
 
 def portuguese(seed: int) -> Team:
-    """Of ToLD-Br, 9,000 tweets train a word model, and the first 10,000 are the log and the fresh posts."""
-    posts = load_sessions("told_br").table[["text", "label"]]
+    """A third of ToLD-Br's first 10,000 tweets train a word model."""
+    posts = load_sessions("told_br").table[["text", "label"]][:10_000].sample(frac=1, random_state=seed)
+    train, rest = posts[: len(posts) // 3], posts[len(posts) // 3 :]
     model = make_pipeline(TfidfVectorizer(sublinear_tf=True), LogisticRegression(C=3, max_iter=1000))
-    model.fit(posts["text"][-9000:], posts["label"][-9000:])
-    posts = posts[:10_000].sample(frac=1, random_state=seed)
-    return halves(posts.assign(score=model.predict_proba(posts["text"])[:, 1]))
+    model.fit(train["text"], train["label"])
+    return halves(rest.assign(score=model.predict_proba(rest["text"])[:, 1]))

@@ -138,7 +138,7 @@ def _at_deployed_recall(
     unseen[known] = z - threshold
     return Fitted(patch, unseen, threshold)
 
-# %% ../../nbs/repair/fitting.ipynb #cd7a5f13
+# %% ../../nbs/repair/fitting.ipynb #a0a617e3
 def fit_patch(
     posts: ScoredPosts,
     features: Features,
@@ -149,8 +149,6 @@ def fit_patch(
 ) -> Fit:
     "`earlier` has the slices of earlier repairs."
     aims = find_aims(posts, asked)
-    if not aims:
-        return Fit(aims, *[Fitted(Patch(), posts.margin, 0.0)] * 2)
     labelled, read = posts.take(posts.labelled), features.take(posts.labelled)
     label, weight = labelled.evidence.label, fitting_weights(posts)[posts.labelled]
     fold = deal(labelled.evidence.cluster, label, seed)

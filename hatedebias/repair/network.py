@@ -285,7 +285,7 @@ def _training(
         generated=plan.generated,
     )
 
-# %% ../../nbs/repair/network.ipynb #4a6c2d76
+# %% ../../nbs/repair/network.ipynb #ea2c6ae1
 class NetworkRepairer(Repairer):
     kind, control, limits = "network", "fine-tuned", Limits(labelled=12_000, unlabelled=2000)
 
@@ -311,8 +311,6 @@ class NetworkRepairer(Repairer):
     def realise(self, fitted: Fitted, attempt: Attempt, report: Progress) -> np.ndarray:
         network, seed, is_repair = self.network, self.options.seed, fitted is attempt.fit.repair
         network.restart()
-        if not attempt.fit.aims:
-            return attempt.posts.margin
         debiasers = self.debiasers() if is_repair else []
         insert = is_repair and not debiasers and self.options.generated != 0
         aside, learner = _aside(attempt), network.learner

@@ -58,7 +58,7 @@ def rate_rows(member: np.ndarray, label: np.ndarray, chance: np.ndarray, weight:
     fpr, recall = rows / rows.sum(axis=-1, keepdims=True).clip(min=1e-12)
     return RateRows(fpr, recall, harmless, abusive)
 
-# %% ../../nbs/repair/shift.ipynb #8e4f3636
+# %% ../../nbs/repair/shift.ipynb #a16afdad
 Role = Literal["harmed", "watched", "rest", "now", "earlier"]
 SHARE_OF_TOLERANCE, REST_ROOM = 0.5, 0.05
 OVERALL = 0.1  # what everyone's FPR counts for, beside the harmed slices' mean
@@ -87,7 +87,7 @@ def goal(rates: RateRows, role: np.ndarray, deployed: np.ndarray, tolerance: flo
         np.where(month | (role == "rest"), FIRMEST, labels / (labels + k))
         for labels, k in zip((rates.harmless, rates.abusive), HALF_FIRM.values())
     ]
-    mean = harmed / harmed.sum()
+    mean = harmed / max(harmed.sum(), 1)
     rows = np.vstack(
         [rates.fpr, -rates.recall, -mean @ rates.recall, rates.recall[now]]
     )  # the last: no more recall either
