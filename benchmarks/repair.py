@@ -30,8 +30,10 @@ from hatedebias.auditing.text_slices import choose_slices, rebuild
 from hatedebias.evaluation.estimates import evidence_of
 from hatedebias.evaluation.slices import Slices, count
 from hatedebias.models.patch import read_patch
-from hatedebias.repair.case import splits
-from hatedebias.repair.fitting import Fit, fit_patch
+from hatedebias.repair.fitting import Fit, Fitted, fit_patch
+from hatedebias.repair.network import NetworkRepairer
+from hatedebias.repair.repairer import Attempt
+from hatedebias.support.messages import Progress
 
 SAVED = Path(__file__).with_suffix(".csv")
 COMMAND = import_module("hatedebias.repair.debias")
@@ -142,12 +144,23 @@ def networks(
 ) -> tuple[str, dict[str, tuple[Score, float]]]:
     """The control is plain fine-tuning of the same layer on the whole log. It has no threshold of its own.
 
-    To save time only one fold is judged, which changes nothing that ships. So there is no outcome."""
-    with patch.object(COMMAND, "splits", lambda *args, **named: splits(*args, **named)[-2:]):
+    To save time the networks of `debias`'s own control are not trained, which changes no figure here."""
+    realise = NetworkRepairer.realise
+
+    def repair_only(
+        repairer: NetworkRepairer, fitted: Fitted, attempt: Attempt, report: Progress
+    ) -> np.ndarray:
+        return (
+            realise(repairer, fitted, attempt, report)
+            if fitted is attempt.fit.repair
+            else attempt.posts.margin
+        )
+
+    with patch.object(NetworkRepairer, "realise", repair_only):
         settings: dict[str, Any] = {"threshold": team.threshold, "seed": seed, "quiet": True}
         result = hatedebias.debias(log[["text", "label"]], MODEL, out, **settings)
     plain, repaired = deployed.fine_tuned(log, seed), deployed.last_layer(result.model)
-    return "", {
+    return result.outcome, {
         "control": (lambda texts, _: plain.score(texts), np.nan),
         "repair": (lambda texts, _: repaired.score(texts), 0.5),
     }

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SECONDS_A_FIT', 'SECONDS_A_LABEL', 'SECONDS_A_POST', 'PRIVATE_FILES', 'FILES', 'debias']
 
-# %% ../../nbs/repair/debias.ipynb #9dfbf927
+# %% ../../nbs/repair/debias.ipynb #772426e9
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,12 +21,12 @@ from ..auditing.options import refuse_conflicts
 from ..auditing.weights import label_files
 from ..data.columns import name_key
 from ..data.tables import source_name
-from ..evaluation.estimates import UNLABELLED
+from ..evaluation.estimates import ABUSIVE, UNLABELLED
 from ..experiments.config import load_methods
 from ..models.patch import Features, is_patch
 from ..models.pretrained import revision_of
 
-# %% ../../nbs/repair/debias.ipynb #1459362d
+# %% ../../nbs/repair/debias.ipynb #f27bdfd2
 from .aims import NOW, Request, ScoredPosts, audited, find_aims, request, rest_of
 from hatedebias.repair.case import (
     HOW_TO_LABEL,
@@ -43,7 +43,7 @@ from hatedebias.repair.case import (
     thinned,
     without_copies,
 )
-from .fitting import Fit, fit_patch
+from .fitting import Fit, fit_patch, keeping_recall
 from .imitation import choose_debiasers
 from .network import NetworkRepairer
 from .options import DebiasOptions, Recipe
@@ -133,10 +133,25 @@ def _case(options: DebiasOptions, repairer: Repairer) -> tuple[Case, Request]:
     sources = gather([log, *(without_copies(test, log, memory) for test in tests)], memory)
     return Case.of([repairer.score(source) for source in sources], memory), asked
 
-# %% ../../nbs/repair/debias.ipynb #f2052cf8
+# %% ../../nbs/repair/debias.ipynb #7aef7421
 def _untried(posts: ScoredPosts, judges: np.ndarray) -> Trial:
     nobody, margin = np.zeros(len(posts), bool), posts.margin
     return Trial(judges, margin.copy(), margin.copy(), nobody, ~nobody, (), nobody.copy(), margin)
+
+
+def _correct(margin: np.ndarray, posts: ScoredPosts, plan: Sequence[Split]) -> float:
+    "Move each fold's `margin` by what the other folds' labels call for. Returns what all of them call for."
+    abuse, judges = (
+        posts.scaled.label_weight * (posts.evidence.label == ABUSIVE),
+        sum(one.judged for one in plan) > 0,
+    )
+    offsets = [
+        keeping_recall(margin[rows], posts.take(rows), abuse[rows])
+        for rows in (judges & ~one.judged for one in plan)
+    ]
+    for split, offset in zip(plan, offsets):
+        margin[split.judged] -= offset
+    return offsets[-1]  # the fit that ships judges no fold
 
 
 def _try(
@@ -165,6 +180,10 @@ def _try(
             trial.harmed[judged], trial.rest[judged] = aims.mask(), rest_of(aims)
         margin = repairer.realise(fit.repair, attempt, within(step, 1 - realising, 1))
         trial.repair[judged] = margin[judged]
+    if repairer.drifts and sum(split.judged.any() for split in plan) > 1:
+        _correct(trial.control, posts, plan)
+        repairer.move(offset := _correct(trial.repair, posts, plan))
+        margin = margin - offset
     unseen = margin.copy()
     unseen[train] = fit.repair.unseen
     return replace(trial, aims=fit.aims, trained=train & posts.labelled, unseen=unseen)

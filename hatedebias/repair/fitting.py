@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['FOLDS', 'MOST_WATCHED', 'MOST_GUESSED', 'fitting_weights', 'deal', 'watched_slices', 'promises', 'Lever',
-           'levers_for', 'Fitted', 'Fit', 'fit_patch']
+           'levers_for', 'Fitted', 'Fit', 'keeping_recall', 'fit_patch']
 
-# %% ../../nbs/repair/fitting.ipynb #2cd156a1
+# %% ../../nbs/repair/fitting.ipynb #806a5e14
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import expit
 
 from ..auditing.harm import ENOUGH
+from ..evaluation.estimates import ABUSIVE
 from ..evaluation.slices import Slice, Slices, total
 from ..models.patch import Features, Linear, Patch, hashed_terms
 from .aims import NOW, Request, ScoredPosts, audited, find_aims, rest_of
@@ -108,7 +109,7 @@ def levers_for(
         levers.append(Lever(guess.unseen, price, guess=guess.model))
     return levers
 
-# %% ../../nbs/repair/fitting.ipynb #40395bd3
+# %% ../../nbs/repair/fitting.ipynb #ccda8989
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """A `patch`, and its log-odds on the posts that it was given, each as if it had been left out.
@@ -126,19 +127,25 @@ class Fit:
     control: Fitted
 
 
+def keeping_recall(margin: np.ndarray, posts: ScoredPosts, abuse: np.ndarray) -> float:
+    "The highest threshold that keeps the recall of this month, and of each earlier one that has enough labels."
+    labels = np.bincount(posts.month, posts.evidence.label == ABUSIVE)
+    months = {NOW, *np.flatnonzero(labels >= ENOUGH)}
+    return min(matching_threshold(margin, posts.flagged, abuse * (posts.month == one)) for one in months)
+
+
 def _at_deployed_recall(
     patch: Patch, z: np.ndarray, abuse: np.ndarray, posts: ScoredPosts, features: Features
 ) -> Fitted:
     "`z` has the unseen log-odds of the labelled `posts`. The patch has not seen the others."
     known = posts.labelled
-    months = [posts.month == month for month in np.unique(posts.month[abuse > 0])]
-    threshold = min(matching_threshold(z, posts.flagged[known], (abuse * own)[known]) for own in months)
+    threshold = keeping_recall(z, posts.take(known), abuse[known])
     patch = Patch(patch.linear + Linear(bias=-threshold), patch.shifts)
     unseen = patch(features, posts.margin)
     unseen[known] = z - threshold
     return Fitted(patch, unseen, threshold)
 
-# %% ../../nbs/repair/fitting.ipynb #a0a617e3
+# %% ../../nbs/repair/fitting.ipynb #496e6cb9
 def fit_patch(
     posts: ScoredPosts,
     features: Features,
@@ -155,7 +162,6 @@ def fit_patch(
     ranking = rank(read, labelled.margin, label, weight, fold)
     abuse, by_month = posts.scaled.label_weight.copy(), np.bincount(labelled.month, label)
     abuse[posts.labelled] *= abusiveness(label, expit(ranking.unseen), by_month[labelled.month])
-    abuse[(posts.month != NOW) & ~np.isin(posts.month, np.flatnonzero(by_month >= ENOUGH))] = 0
     control = _at_deployed_recall(Patch(ranking.model), ranking.unseen, abuse, posts, features)
 
     slices = watched_slices(posts, aims, earlier, control.unseen >= 0, asked).take(posts.labelled)

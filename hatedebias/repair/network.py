@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['WHOLE_MODEL', 'GENERATED_A_POST', 'MOST_GENERATED', 'INSERTED_A_SLICE', 'MOST_INSERTED', 'STEPS', 'MOST_EPOCHS',
-           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'ASIDE', 'layers_to_train', 'overshot', 'schedule_for',
-           'Network', 'Plan', 'plan_for', 'Examples', 'NetworkRepairer']
+           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'SECONDS_A_WEIGHT', 'ASIDE', 'layers_to_train', 'overshot',
+           'schedule_for', 'Network', 'Plan', 'plan_for', 'Examples', 'NetworkRepairer']
 
 # %% ../../nbs/repair/network.ipynb #d2d581bd
 import math
@@ -144,7 +144,7 @@ def _deployed(options: DebiasOptions, reader: Scorer, reading: Reading) -> Class
     truncated = float(reading.tokens.truncated.mean())
     return Classifier(threshold, str(options.model), reader.revision, tuple(readout.positive), truncated)
 
-# %% ../../nbs/repair/network.ipynb #40f3c597
+# %% ../../nbs/repair/network.ipynb #261a1981
 @dataclass(frozen=True)
 class Plan:
     "A fit trains on `rows` posts, of which some are `generated`."
@@ -165,6 +165,9 @@ def plan_for(options: DebiasOptions, network: Network, rows: int, has_debiasers:
     )
 
 
+SECONDS_A_WEIGHT = 3e-9  # in each step of the optimiser
+
+
 def _seconds(network: Network, plan: Plan, texts: np.ndarray) -> tuple[float, float]:
     "To read `texts`, and to make one model."
     config, depth = network.config, network.config.get_text_config().num_hidden_layers
@@ -173,7 +176,9 @@ def _seconds(network: Network, plan: Plan, texts: np.ndarray) -> tuple[float, fl
     frozen = post - trained
     if network.keeps_states:  # the last layer works on one token, at the cost of two
         trained, frozen = max(trained - post / depth, 0) + seconds_to_read(config, 2, 1), 0
-    training = plan.schedule.epochs * plan.rows * (3 * trained + frozen)
+    steps = plan.schedule.epochs * plan.rows / plan.schedule.batch_size
+    weights = sum(start.numel() for _, start in network.start) if network.layers is not None else 0
+    training = plan.schedule.epochs * plan.rows * (3 * trained + frozen) + steps * weights * SECONDS_A_WEIGHT
     return post * len(texts), training + post * plan.generated + len(texts) * (trained + frozen)
 
 # %% ../../nbs/repair/network.ipynb #a4f6b751
@@ -285,7 +290,7 @@ def _training(
         generated=plan.generated,
     )
 
-# %% ../../nbs/repair/network.ipynb #ea2c6ae1
+# %% ../../nbs/repair/network.ipynb #f0cf1991
 class NetworkRepairer(Repairer):
     kind, control, limits = "network", "fine-tuned", Limits(labelled=12_000, unlabelled=2000)
 
@@ -298,6 +303,7 @@ class NetworkRepairer(Repairer):
         rows = int(np.sum(~case.is_test)) * (1 if case.is_test.any() else 1 - HELD_OUT)
         self.plan = plan_for(self.options, self.network, round(rows), bool(self.debiasers()))
         self.cross_fits, layers = self.plan.cross_fits, self.network.layers
+        self.drifts = self.cross_fits and self.network.learner.bias is not None
         if not self.options.quiet:
             which = "all layers" if layers is None else f"the top {layers} of the layers"
             say(f"Training {which} on {self.network.learner.encoder.device}. --train-layers changes that.")
@@ -325,6 +331,9 @@ class NetworkRepairer(Repairer):
         if learner.bias is not None:
             learner.offset.fill_(_threshold(margin, fitted, attempt, aside))
         return margin - learner.offset.item()
+
+    def move(self, offset: float) -> None:
+        self.network.learner.offset += offset
 
     def training(self, rows: int) -> Training:
         return _training(self.options, self.network, self.plan, rows, self.deployed)

@@ -97,7 +97,7 @@ class Attempt:
         margin[self.train] = fitted.unseen
         return margin
 
-# %% ../../nbs/repair/repairer.ipynb #84058d11
+# %% ../../nbs/repair/repairer.ipynb #76054d81
 class Repairer:
     "`offset` is how far the deployed threshold lies above the one that an earlier repair shipped."
 
@@ -108,6 +108,7 @@ class Repairer:
     deployed: Classifier
     offset = 0.0
     cross_fits = True
+    drifts = False  # whether a fit's own threshold needs correcting by the labels of the folds
 
     def score(self, source: Source) -> Source:
         "`source` with whatever the deployed model must say before the sources are joined."
@@ -123,6 +124,10 @@ class Repairer:
 
     def realise(self, fitted: Fitted, attempt: Attempt, report: Progress) -> np.ndarray:
         "Make a model of `fitted`, the attempt's repair or its control. Returns its margin on all the posts."
+        raise NotImplementedError
+
+    def move(self, offset: float) -> None:
+        "Raise the threshold of the model that was made last. Only one that `drifts` is asked to."
         raise NotImplementedError
 
     def training(self, rows: int) -> Training:
