@@ -46,7 +46,7 @@ def run(words: list[str], timed: bool) -> str:
         status = subprocess.run(["hatedebias", *words], check=False).returncode
         return f"Exit status {status}, after {time.monotonic() - started:.0f} s"
     split = patch.object(scorer, "load_scorer", partial(scorer.load_scorer, train_layers=1))
-    with remembering(), nullcontext() if words[0] == "export" else split:
+    with remembering(), nullcontext() if words[0] in ("debias", "export") else split:
         return f"Exit status {cli.main(words)}"
 
 

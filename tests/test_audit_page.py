@@ -89,9 +89,9 @@ def queue(posts, others):
 )
 def test_a_gate_answers_within_a_phones_first_screen(browser, posts, rows, new, opening, reason):
     result = run(posts[:rows], score=new, against="score", out="out")
-    assert str(result).startswith(opening) and "--against score" in (
-        result.next_step.then or result.next_step.command
-    )
+    last = result.next_step.then or result.next_step.command
+    assert str(result).startswith(opening)
+    assert last.startswith("hatedebias debias") if result.passed else "--against score" in last
     with opened(browser) as page:
         shown, box = page.inner_text("main"), page.locator("#gate li").first.bounding_box()
         assert shown.startswith(opening) and box["y"] + box["height"] < PHONE["height"]

@@ -15,6 +15,7 @@ from hatedebias import InputError, RunError, run
 from hatedebias.data.catalog import open_data
 from hatedebias.experiments.config import configure, new_learner, new_stage
 from hatedebias.experiments.stages import trial
+from hatedebias.models.classifier import PROBES
 from hatedebias.models.encoder import Encoder, EncoderSpec
 from hatedebias.models.pretrained import load_tokenizer
 from hatedebias.training.loop import begin_stage, optimising, step_losses
@@ -146,7 +147,13 @@ def test_frozen_layers_run_once_and_have_no_dropout(small, monkeypatch, tmp_path
     monkeypatch.setattr(
         "hatedebias.models.encoder._remembered", type(sys.modules[Encoder.__module__]._remembered)()
     )
-    monkeypatch.setattr("hatedebias.models.fast.embed", None)  # so the frozen layers cannot run
+    run_frozen_layers = Encoder._run_frozen_layers
+
+    def only_for_probes(encoder, tokens):
+        assert len(tokens) == len(PROBES)  # the fixed texts whose scores a stage stores
+        return run_frozen_layers(encoder, tokens)
+
+    monkeypatch.setattr(Encoder, "_run_frozen_layers", only_for_probes)
     monkeypatch.setenv("HATEDEBIAS_RUNS", str(tmp_path / "other"))
     np.testing.assert_array_equal(run("ag", **settings).scores, first.scores)
     frozen = encoder(network("bert", 0.5), train_layers=1).train()

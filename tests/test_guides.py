@@ -6,6 +6,7 @@ A command runs as printed, in this process, except that its corpus, encoder, ord
 import json
 import re
 import shlex
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -89,7 +90,8 @@ def run_command(cli, command, *words):
     pairs = zip(words, [*words[1:], "--"])
     given = {flag[2:]: None if value[:2] == "--" else value for flag, value in pairs if flag[:2] == "--"}
     flags = [word for name, value in shrunk(command, given).items() for word in (f"--{name}", value) if word]
-    status, printed, error = cli(command, *flags)
+    arguments = takewhile(lambda word: word[:2] != "--", words)
+    status, printed, error = cli(command, *arguments, *flags)
     assert status == 0 and printed, f"{command} {shlex.join(words)}\n{error}"
 
 

@@ -63,6 +63,7 @@ BUILT_IN.remove("tfidf")  # it has no loss terms
 
 NEEDS = {
     "cap": {"author_cap": 1},
+    "constraint": {"constraint_share": 0.2, "fned_weight": 1},
     "fc": {"fc_support": 1, "running": "memory"},
     "de": {"episodes": 4, "running": "flagged"},
     "fpr-gap": {"batches": 10, "batch_size": 32, "order": "a", "lr": 1e-2},
