@@ -50,7 +50,7 @@ def trained(monkeypatch):
     """The length of each path that gets trained."""
     lengths, advance = [], stages.advance
     monkeypatch.setattr(
-        stages, "advance", lambda e, m, path, r: lengths.append(len(path)) or advance(e, m, path, r)
+        stages, "advance", lambda e, m, path, *rest: lengths.append(len(path)) or advance(e, m, path, *rest)
     )
     return lengths
 
