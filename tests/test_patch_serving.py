@@ -337,7 +337,7 @@ def test_an_export_holds_the_threshold_and_is_checked(cli, posts, tmp_path):
     assert flagged.sum() < (source.score(posts.text, deployed=posts.score) >= 0.5).sum()
     card, found = Path("shipped/README.md").read_text(), {}
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1].replace("THIS_FOLDER", "shipped"), found)
-    assert len(found["flagged"]) == 1 and str(tmp_path) not in card
+    assert len(found["flagged"]) == 1 and str(tmp_path) not in card and "scores at 0.8 or more" in card
     status, _, error = cli("export", "fixed/model", "served", format="onnx")
     assert status == 2 and "no ONNX form" in error and not Path("served").exists()
 

@@ -58,6 +58,7 @@ def test_a_column_of_scores_is_repaired_for_fresh_posts(cli, monkeypatch):
     harmed = {one["name"] for one in audit("log.csv", score="vendor").metrics["slices"] if one["harmed"]}
     assert {one["name"] for one in found["slices"] if one["role"] == "repaired"} == harmed != set()
     assert_repaired(rates(load("fixed/model").flag(FRESH.text, deployed=FRESH.score), FRESH))
+    assert "after hatedebias debias." in Path("fixed/model/README.md").read_text()
     assert {file.name for file in Path("fixed/model").iterdir()} == {
         "README.md",
         "patch.json",
@@ -196,7 +197,7 @@ def test_what_cannot_be_repaired_is_refused_and_leaves_nothing():
         ("--threshold", posts.assign(score=100 * posts.score), {}),
         ("--threshold", posts.assign(prediction=posts.score > 0.7), {}),
         ("Too few rows", posts[:10], {}),
-        ("Too few rows", posts.assign(author=np.where(posts.label == 1, "troll", posts.text)), {}),
+        ("several authors", posts.assign(author=np.where(posts.label == 1, "troll", posts.text)), {}),
         ("--epochs applies to training a network", posts, {"epochs": 2}),
         ("--method applies to training a network", posts, {"method": "mindiff"}),
         ("nothing to repair for", posts, {"slices": "none"}),
@@ -204,10 +205,29 @@ def test_what_cannot_be_repaired_is_refused_and_leaves_nothing():
         ("Did you mean 'gender'", posts, {"attribute": "gendr"}),
         ("names a column twice", posts, {"attribute": "age,Age"}),
         ("--encoder", posts, {"encoder": "./nowhere"}),
+        (
+            "fitted to scores from 0 to 1",
+            posts,
+            {"threshold": 0.4, "test": TEST.assign(score=100 * TEST.score)},
+        ),
     ]:
         with pytest.raises(InputError, match=match):
             patched(data, **options)
         assert not Path("out").exists()
+
+
+def test_a_slice_with_no_abuse_is_not_flagged_to_keep_a_recall_that_it_lacks():
+    def with_deaf(posts):
+        chosen = (posts.label == 0) & (posts.index % 8 == 0)
+        return posts.assign(
+            text=posts.text.mask(chosen, "as a deaf person , " + posts.text),
+            score=posts.score.mask(chosen, 0.97),
+        )
+
+    Path("terms.txt").write_text("deaf\n")
+    result = patched(with_deaf(scored_log(1000)), slices="terms.txt", test=with_deaf(TEST))
+    figures = result.candidates
+    assert figures["deployed"].slices_fpr == 1 and figures["repair"].slices_fpr < 0.1
 
 
 def test_a_shift_that_makes_the_rest_pay_fails(monkeypatch):

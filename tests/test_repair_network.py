@@ -121,6 +121,14 @@ def test_the_deployed_threshold_is_kept_in_the_weights(deployed):
     result = debias(clear_posts(1200), deployed, "out", slices="Sikhs", threshold=cut, **QUICK)
     assert result.shipped == "repair" and load(deployed).flag(abusive).mean() > 0.75
     assert load(result.model).flag(abusive).mean() == pytest.approx(0.6, abs=0.07)
+    for as_patch in (False, True):
+        with pytest.raises(InputError, match="holds the threshold"):
+            debias(clear_posts(300), result.model, "july", threshold=cut, patch=as_patch, quiet=True)
+
+
+def test_a_method_that_needs_a_new_head_is_refused_before_the_posts_are_read(deployed):
+    with pytest.raises(InputError, match="leace"):
+        debias("no such file.csv", deployed, "out", method="leace", quiet=True)
 
 
 @pytest.mark.parametrize(

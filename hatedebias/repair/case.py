@@ -249,7 +249,8 @@ def check_size(now: Evidence, purpose: str) -> None:
         raise InputError(
             f"Too few rows to debias. The posts that {purpose} have {harmless:,} different harmless ones and "
             f"{abusive:,} abusive ones, and need {FEWEST_OF_A_CLASS} of each. Posts that the model was trained on "
-            "cannot judge, and one author's posts stay together. Add rows, or check --positive."
+            "cannot judge. One author's posts stay together, so each class must come from several authors. "
+            "Add rows, or check --positive and --author."
         )
 
 # %% ../../nbs/repair/case.ipynb #106596ff

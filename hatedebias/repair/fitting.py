@@ -138,8 +138,8 @@ def _at_deployed_recall(
     patch: Patch, z: np.ndarray, abuse: np.ndarray, posts: ScoredPosts, features: Features
 ) -> Fitted:
     "`z` has the unseen log-odds of the labelled `posts`. The patch has not seen the others."
-    known = posts.labelled
-    threshold = keeping_recall(z, posts.take(known), abuse[known])
+    known, by_labels = posts.labelled, posts.scaled.label_weight * (posts.evidence.label == ABUSIVE)
+    threshold = min(keeping_recall(z, posts.take(known), count[known]) for count in (abuse, by_labels))
     patch = Patch(patch.linear + Linear(bias=-threshold), patch.shifts)
     unseen = patch(features, posts.margin)
     unseen[known] = z - threshold

@@ -10,6 +10,7 @@ __all__ = ['WHOLE_MODEL', 'GENERATED_A_POST', 'MOST_GENERATED', 'INSERTED_A_SLIC
 # %% ../../nbs/repair/network.ipynb #d2d581bd
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
@@ -42,6 +43,7 @@ from hatedebias.repair.repairer import (
     Repairer,
     Training,
     open_encoder,
+    refuse_held_threshold,
     seconds_to_read,
     tokens_in,
 )
@@ -298,6 +300,9 @@ class NetworkRepairer(Repairer):
         self.options, self.debiasers, self.network = options, debiasers, Network(options)
         record, self.offset = getattr(self.network.config, "hatedebias", {}), self.network.offset
         self.origin = Origin(str(options.model), self.network.reader.revision, dict(record))
+        refuse_held_threshold(options, record.get("threshold"))
+        for method in debiasers():  # one that cannot join a classifier says so before the posts are read
+            method.build(deepcopy(self.network.learner), {"slices of text": ("with", "without")})
 
     def prepare(self, case: Case) -> tuple[float, float]:
         rows = int(np.sum(~case.is_test)) * (1 if case.is_test.any() else 1 - HELD_OUT)
@@ -339,6 +344,9 @@ class NetworkRepairer(Repairer):
         return _training(self.options, self.network, self.plan, rows, self.deployed)
 
     def save(self, folder: Path, record: dict[str, object], provenance: Provenance) -> None:
-        self.network.config.hatedebias = record | {"positive": self.network.learner.readout.positive}
+        given = self.deployed.threshold
+        held = self.origin.record.get("threshold", given) if given == 0.5 else given
+        positive = self.network.learner.readout.positive
+        self.network.config.hatedebias = record | {"positive": positive, "threshold": held}
         self.network.learner.save(folder)
         write_card(folder, self.network.learner, provenance)

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['OPERATIONS_A_SECOND', 'CHARACTERS_A_TOKEN', 'ENGLISH_ENCODER', 'MULTILINGUAL_ENCODER', 'FOREIGN', 'tokens_in',
-           'seconds_to_read', 'Training', 'Origin', 'Attempt', 'Repairer', 'encoder_for', 'open_encoder', 'BlackBox',
-           'PatchRepairer']
+           'seconds_to_read', 'Training', 'Origin', 'Attempt', 'Repairer', 'encoder_for', 'open_encoder',
+           'refuse_held_threshold', 'BlackBox', 'PatchRepairer']
 
 # %% ../../nbs/repair/repairer.ipynb #ce6e04f2
 import json
@@ -21,6 +21,7 @@ from ..auditing.inputs import Classifier, decide, open_classifier
 from ..data.columns import has_column
 from ..data.labels import leave_out
 from ..data.lexicon import other_languages
+from ..models.deployed import refuse_other_scale
 from hatedebias.models.patch import (
     Deployed,
     Features,
@@ -175,12 +176,16 @@ def _loadable(scorer: TextScorer | None) -> Deployed | None:
 
 
 def _check_on_patch(options: DebiasOptions, earlier: PatchFolder) -> None:
-    "Last month's command may be run again with a new `model`, but its threshold is on another scale."
     if options.encoder not in (None, earlier.encoder.name if earlier.encoder else "none"):
         raise InputError("A patch on an earlier patch keeps that one's encoder. Leave out --encoder.")
-    threshold = coerce("threshold", options.threshold, float | None)
-    if threshold == earlier.scale.threshold != 0.5:
-        raise InputError(f"The patch holds the threshold {threshold:g} already. Leave out --threshold.")
+
+
+def refuse_held_threshold(options: DebiasOptions, held: float | None) -> None:
+    "Last month's command may be run again with a new `model`, but its threshold is on another scale."
+    if held not in (None, 0.5) and coerce("threshold", options.threshold, float | None) == held:
+        raise InputError(
+            f"The model holds the threshold {held:g} already, and flags from 0.5. Leave out --threshold."
+        )
 
 # %% ../../nbs/repair/repairer.ipynb #5ca6fd72
 class BlackBox(Repairer):
@@ -192,6 +197,8 @@ class BlackBox(Repairer):
         self.earlier = self.scorer.saved if isinstance(self.scorer, PatchScorer) else None
         if self.earlier:
             _check_on_patch(options, self.earlier)
+        held = self.earlier.scale.threshold if self.earlier else self.origin.record.get("threshold")
+        refuse_held_threshold(options, held)
 
     def score(self, source: Source) -> Source:
         if source.month != NOW and self.earlier:  # a remembered post has no deployed score
@@ -219,6 +226,8 @@ class PatchRepairer(BlackBox):
     def prepare(self, case: Case) -> tuple[float, float]:
         scores = [one.score for one in case.sources if one.score is not None and not one.is_test]
         self.scale = Scale.of(np.concatenate(scores), self.threshold)
+        for test in (one for one in case.sources if one.is_test and self.scorer is None):
+            refuse_other_scale(np.asarray(test.score), self.scale, whole_file=True)
         if self.origin.record and self.scale.spread is None:
             self.offset = float(logit(self.threshold))
         name = self.options.encoder or encoder_for(case.text[~case.is_test])

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['MOST_RECALL', 'PRIOR_LABELS', 'Role', 'SHARE_OF_TOLERANCE', 'REST_ROOM', 'OVERALL', 'HALF_FIRM', 'FIRMEST',
-           'SOFTNESS', 'BROKEN', 'PRICES', 'matching_threshold', 'abusiveness', 'RateRows', 'rate_rows', 'Goal', 'goal',
-           'solve']
+           'FEW_ABUSIVE', 'RARE', 'SOFTNESS', 'BROKEN', 'PRICES', 'matching_threshold', 'abusiveness', 'RateRows',
+           'rate_rows', 'Goal', 'goal', 'solve']
 
 # %% ../../nbs/repair/shift.ipynb #c208dd0a
 from collections.abc import Sequence
@@ -63,7 +63,8 @@ Role = Literal["harmed", "watched", "rest", "now", "earlier"]
 SHARE_OF_TOLERANCE, REST_ROOM = 0.5, 0.05
 OVERALL = 0.1  # what everyone's FPR counts for, beside the harmed slices' mean
 HALF_FIRM = {"harmless": 500, "abusive": 100}  # k
-FIRMEST = 50.0  # a promise to the rest, to a whole month, or to the harmed slices' mean
+FIRMEST = 50.0  # a promise to the rest, to a whole month, or to the harmed slices
+FEW_ABUSIVE, RARE = 5, 20  # labels, and harmless labels for each abusive one
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +77,12 @@ class Goal:
     firmness: np.ndarray
 
 
+def _with_abuse(rates: RateRows, harmed: np.ndarray) -> np.ndarray:
+    "The `harmed` slices that have a recall to keep."
+    kept = harmed & ((rates.abusive >= FEW_ABUSIVE) | (rates.harmless < RARE * (rates.abusive + 1)))
+    return np.asarray(kept & (rates.abusive[kept].sum() >= FEW_ABUSIVE))
+
+
 def goal(rates: RateRows, role: np.ndarray, deployed: np.ndarray, tolerance: float) -> Goal:
     "`role` has each slice's `Role`."
     fpr, recall, room = rates.fpr @ deployed, rates.recall @ deployed, SHARE_OF_TOLERANCE * tolerance
@@ -83,21 +90,19 @@ def goal(rates: RateRows, role: np.ndarray, deployed: np.ndarray, tolerance: flo
     recall = np.where(month, np.minimum(recall, MOST_RECALL), recall)
     floor = np.where(month, recall, np.minimum(recall, recall[now] - room))
     ceiling = np.select([role == "rest", role == "watched"], [(1 - REST_ROOM) * fpr, fpr + room], fpr)
-    firmness = [
+    firm_fpr, firm_recall = (
         np.where(month | (role == "rest"), FIRMEST, labels / (labels + k))
         for labels, k in zip((rates.harmless, rates.abusive), HALF_FIRM.values())
-    ]
-    mean = harmed / max(harmed.sum(), 1)
-    rows = np.vstack(
-        [rates.fpr, -rates.recall, -mean @ rates.recall, rates.recall[now]]
-    )  # the last: no more recall either
-    bounds = np.r_[ceiling, -floor, -np.minimum(mean @ recall, recall[now]), recall[now]]
-    return Goal(
-        (mean + OVERALL * now) @ rates.fpr,
-        rows,
-        bounds,
-        np.r_[*firmness, FIRMEST, FIRMEST if month.sum() == 1 else 1],
     )
+    mean, abused = (some / max(some.sum(), 1) for some in (harmed, _with_abuse(rates, harmed)))
+    promises = [
+        (rates.fpr, ceiling, np.where(harmed, FIRMEST, firm_fpr)),
+        (-rates.recall, -floor, firm_recall),
+        (-abused @ rates.recall, -np.minimum(abused @ recall, recall[now]), FIRMEST),
+        (rates.recall[now], recall[now], FIRMEST if month.sum() == 1 else 1),  # no more recall either
+    ]
+    rows, bounds, firmness = zip(*promises)
+    return Goal((mean + OVERALL * now) @ rates.fpr, np.vstack(rows), np.hstack(bounds), np.hstack(firmness))
 
 # %% ../../nbs/repair/shift.ipynb #09e2fa40
 SOFTNESS = 0.25  # of a flag, in log-odds

@@ -78,11 +78,11 @@ _DECISION = (
 {% endif %}
 
 {% if result.gate.labels_needed %}
-About {{ result.gate.labels_needed|count }} more labels like these would settle it.
+About {{ result.gate.labels_needed|count }} more labels would settle it.
 {% elif result.outcome == "pass" %}
 The fall is beyond chance. A loss of over {{ "%g"|format(100 * result.gate.tolerance) }} posts in 100, in abuse caught
 or in harmless posts flagged, is ruled out, and no kind of post is clearly worse off.
-{% elif result.outcome == "fail" and result.shipped == "repair" %}
+{% elif result.outcome == "fail" and result.shipped == "repair" and not result.now.before.unfit %}
 Keep the deployed model. With more labels, or fewer slices, a repair may pass.
 {% endif %}
 {% endcall %}
@@ -361,7 +361,7 @@ class Debiased(RepairRecord, Result):
 
 # %% ../../nbs/repair/summary.ipynb #06efab48
 CARD_ORIGIN = """
-{{ result.base_model }}{{ " (revision " ~ result.revision ~ ")" if result.revision else "" }} after hatedebias debias\\
+{{ result.base_model }}{{ " (revision " ~ result.revision ~ ")" if result.revision else "" }} after hatedebias debias\
 {{ ", with " ~ result.method if result.method != "auto" else "" }}.
 """
 CARD_FIGURES = (
