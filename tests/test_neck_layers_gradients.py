@@ -15,6 +15,7 @@ from hatedebias import InputError, Method, RunError, Strategy, check_method
 from hatedebias.data.catalog import open_data
 from hatedebias.debiasers.ear import attention_entropy
 from hatedebias.debiasers.leace import Leace
+from hatedebias.evaluation.resampling import collapsed
 from hatedebias.experiments.check import cut_down
 from hatedebias.experiments.config import load_methods
 from hatedebias.experiments.stages import trial
@@ -53,12 +54,12 @@ def exported_scores(result, data, **options):
 
 
 def group_distance(model, train, attribute):
+    """The size of the covariance of h with what the label does not explain of the group."""
     rows = train[train.attribute == attribute].dropna(subset="group")
-    h, first = (
-        model.infer(model.encoder.tokenize(rows.text)).h,
-        torch.tensor(list(rows.group == rows.group.iloc[0])),
-    )
-    return (h[first].mean(0) - h[~first].mean(0)).norm().item()
+    first = rows.group == rows.group.iloc[0]
+    unexplained = first - first.groupby(rows.label).transform("mean")
+    h = model.infer(model.encoder.tokenize(rows.text)).h.double().numpy()
+    return np.linalg.norm(unexplained.to_numpy() @ h) / len(rows)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,24 @@ def test_leace_erases_both_attributes(method, settings, tiny):
     for attribute in ("age", "gender"):
         left, control = (group_distance(model, tiny.train, attribute) for model in (erased, plain))
         assert left < 1e-3 * control
+
+
+@pytest.mark.parametrize("method", ["er", "clf+cl"])
+def test_leace_does_not_collapse_in_combination(method):
+    erased, plain = (trial(name, split="validation").metrics for name in (f"{method}+leace", method))
+    assert plain["f1_macro"] > 0.8
+    assert not collapsed(erased["f1_macro"], erased["fpr"], erased["fnr"], best=plain["f1_macro"])
+
+
+def test_a_teacher_does_not_take_the_eraser_for_drift(tiny):
+    drift = trial("clf-denoised+cl+leace", data=tiny).losses[1][["generic", "specific"]]
+    assert drift.iloc[0].max() < 1e-6 < drift.iloc[1].min()
+
+
+def test_leace_keeps_an_attribute_erased_through_a_stage_with_no_groups(tiny):
+    data = replace(tiny, train=tiny.train.assign(group=tiny.train.group.where(tiny.train.attribute == "age")))
+    erased, plain = (trial(name, data=data, train_layers=0).model for name in ("leace", "finetune"))
+    assert group_distance(erased, tiny.train, "age") < 1e-3 * group_distance(plain, tiny.train, "age")
 
 
 def test_leace_fits_on_what_reaches_it_whatever_else_is_in_the_neck(tiny, define):
