@@ -58,7 +58,7 @@ def test_marks_are_the_corrected_verdicts_and_the_plot_has_intervals():
     assert "resizebox" not in text
 
     figure, main = result.figures["tradeoff_1"], result.tables["5"].sort_values("aab")
-    across, up = (bars.get_segments() for bars in figure.axes[0].collections[1:])
+    across, up = (bars.get_segments() for bars in figure.axes[0].collections)
     for row, ((left, y), (right, _)), ((x, low), (_, high)) in zip(
         main.itertuples(), across, up, strict=True
     ):

@@ -274,6 +274,20 @@ def test_a_collapsed_run_is_marked_and_decides_nothing(store):
     assert min(front) == pytest.approx(100 * main.aab["clf+cl"])
 
 
+def test_the_tradeoff_is_scaled_to_sound_methods_and_tells_them_apart(store):
+    invent(store, "finetune", rows=TWO)
+    invent(store, "finetune+cl", rows=TWO, bias=0.3)
+    invent(store, "silent", rows=TWO, shift=-9)
+    result = report(reference="finetune")
+    axes, f1 = result.figures["tradeoff_1"].axes[0], 100 * result.tables["5"].set_index("method").f1_macro
+    bottom, top = axes.get_ylim()
+    assert f1["silent"] + 20 < bottom < f1.drop("silent").min() and f1.max() < top
+    points = {line.get_label().split()[1].rstrip(","): line for line in axes.lines[1:]}
+    assert points["finetune"].get_marker() != points["finetune+cl"].get_marker()
+    assert points["silent"].get_ydata() == [bottom]
+    assert f"off scale at F1 {f1['silent']:.1f}" in points["silent"].get_label()
+
+
 def test_a_method_that_only_flags_less_gains_nothing_at_matched_fpr(store, no_figures):
     for method, forgets, shift in (("reference", 0.9, -0.8), ("fairer", 0.1, -0.8), ("timid", 0.9, -2.2)):
         invent(store, method, seeds=range(3), bias=1.2, forgets=forgets, shift=shift)
