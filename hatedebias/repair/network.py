@@ -198,11 +198,7 @@ def _aside(attempt: Attempt) -> np.ndarray:
 def _threshold(margin: np.ndarray, fitted: Fitted, attempt: Attempt, aside: np.ndarray) -> float:
     control = attempt.fit.control
     abuse = attempt.posts.evidence.weight * expit(attempt.unseen(control) + control.threshold)
-    fitted_to, flagged = attempt.train & (attempt.posts.month == NOW), attempt.posts.flagged
-    patched, deployed = (
-        abuse[fitted_to] @ flags[fitted_to] for flags in (attempt.unseen(fitted) >= 0, flagged)
-    )
-    return matching_threshold(margin[aside], flagged[aside] * patched / (deployed or 1), abuse[aside])
+    return matching_threshold(margin[aside], attempt.unseen(fitted)[aside] >= 0, abuse[aside])
 
 # %% ../../nbs/repair/network.ipynb #369b6b14
 @dataclass(frozen=True, eq=False)

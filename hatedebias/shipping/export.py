@@ -190,8 +190,8 @@ An export of {{ name }} (revision {{ revision }}).
 """
 MOVED_THRESHOLD = """
 {% if threshold is not none %}
-It flags the posts that its source scores at {{ "%g"|format(threshold) }} or more, and its own scores are moved to flag \
-from 0.5. Figures that were measured at another threshold do not hold for it.
+It flags the posts that its source scores at {{ "%g"|format(threshold) }} or more, and its own scores are moved \
+to flag from 0.5. Figures that were measured at another threshold do not hold for it.
 {% endif %}
 """
 INT8_LIMITS = """
