@@ -159,7 +159,7 @@ def test_the_repair_and_ship_guides_commands_run_in_order(cli, monkeypatch, tmp_
     monkeypatch.setattr("hatedebias.data.sessions.load_sessions", lambda name: SimpleNamespace(table=posts))
     repair_guide.write_files()
     monkeypatch.setattr("hatedebias.repair.fitting.FOLDS", 4)
-    for name, rows in {"log.csv": 1200, "fresh.csv": 600, "july.csv": 600}.items():
+    for name, rows in {"log.csv": 1200, "fresh.csv": 600, "july.csv": 600, "larger.csv": 900}.items():
         pd.read_csv(name)[:rows].to_csv(name, index=False)
     tiny = biased_network(tmp_path_factory.getbasetemp())
 

@@ -46,7 +46,7 @@ def _delimited(path: Path, chunks: Chunks, verbatim: bool) -> None:
             guarded += sum(old != new for old, new in zip(cells, written))
     if guarded:
         say(
-            f"Put an apostrophe before {guarded:,} cells that a spreadsheet would run. --verbatim leaves them alone."
+            f"Put an apostrophe before {guarded:,} cell(s) that a spreadsheet would run. --verbatim leaves them alone."
         )
 
 # %% ../../nbs/data/writers.ipynb #2f7a5c5d
