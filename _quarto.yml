@@ -167,6 +167,7 @@ website:
               - reports/runs.ipynb
               - reports/comparison.ipynb
               - reports/continual.ipynb
+              - reports/plots.ipynb
               - reports/report.ipynb
               - reports/single.ipynb
               - reports/sessions.ipynb

@@ -10,7 +10,7 @@ import pytest
 from invented_runs import invent, invented_rows
 
 from hatedebias import report
-from hatedebias.reports import continual
+from hatedebias.reports import plots
 from hatedebias.reports.printing import published
 from hatedebias.support.formatting import Bold
 from hatedebias.support.latex import _CYRILLIC, _LATIN
@@ -95,7 +95,7 @@ def test_a_long_wide_table_stays_on_its_pages(options):
 
 def test_the_papers_26_methods_fit_one_page_and_every_table_compiles(monkeypatch):
     for name in ("tradeoff", "forgetting", "order_effect"):
-        monkeypatch.setattr(continual, name, lambda measured: None)
+        monkeypatch.setattr(plots, name, lambda measured: None)
     real = {"rows": invented_rows(200, FOUR), "config": {"data": "hatedebias"}, "orders": [FOUR]}
     for method in published("5").method:
         invent("runs", method, seeds=[0, 1], joint=method.startswith("mtl"), **real)

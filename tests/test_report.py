@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from invented_runs import invent, invented_rows
 
-from hatedebias.reports import continual
+from hatedebias.reports import plots
 from hatedebias.reports.report import report
 from hatedebias.store.runs import stored_runs
 from hatedebias.support.messages import InputError
@@ -29,7 +29,7 @@ def store(tmp_path):
 def no_figures(monkeypatch):
     """Drawing takes most of a small report's time."""
     for name in ("tradeoff", "forgetting", "order_effect"):
-        monkeypatch.setattr(continual, name, lambda measured: None)
+        monkeypatch.setattr(plots, name, lambda measured: None)
 
 
 def test_figures_worked_out_by_hand(store, no_figures):

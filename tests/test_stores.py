@@ -9,7 +9,7 @@ import pytest
 from invented_runs import invent, invented_rows
 
 from hatedebias import InputError, report
-from hatedebias.reports import continual
+from hatedebias.reports import plots
 
 ROWS = invented_rows(200, ("age", "gender"))
 
@@ -17,7 +17,7 @@ ROWS = invented_rows(200, ("age", "gender"))
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
     for name in ("tradeoff", "forgetting", "order_effect"):
-        monkeypatch.setattr(continual, name, lambda measured: None)
+        monkeypatch.setattr(plots, name, lambda measured: None)
 
 
 def contents(*stores):

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['WHOLE_MODEL', 'GENERATED_A_POST', 'MOST_GENERATED', 'INSERTED_A_SLICE', 'MOST_INSERTED', 'STEPS', 'MOST_EPOCHS',
-           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'SECONDS_A_WEIGHT', 'ASIDE', 'layers_to_train', 'overshot',
-           'schedule_for', 'Network', 'Plan', 'plan_for', 'Examples', 'NetworkRepairer']
+           'LAST_LAYER_RATE', 'OVERSHOOT', 'HARMED_WEIGHT', 'SECONDS_A_WEIGHT', 'ASIDE', 'IN_TEXT', 'layers_to_train',
+           'overshot', 'schedule_for', 'Network', 'Plan', 'plan_for', 'Examples', 'NetworkRepairer']
 
 # %% ../../nbs/repair/network.ipynb #d2d581bd
 import math
@@ -245,6 +245,9 @@ def _examples(
     )
 
 # %% ../../nbs/repair/network.ipynb #5dafe424
+IN_TEXT = "slices of text"
+
+
 def _groups(posts: ScoredPosts, aims: tuple[Slice, ...]) -> pd.DataFrame:
     "What debiasers compare: each column's groups, and the posts in and outside the aims of the text."
     groups, in_text = {}, posts.members([one for one in aims if one.column is None])
@@ -253,9 +256,7 @@ def _groups(posts: ScoredPosts, aims: tuple[Slice, ...]) -> pd.DataFrame:
         cells = pd.Series(np.array(own.names, object)[own.member.argmax(axis=1)])
         groups[name] = cells.where((own.member.sum(axis=1) == 1) & posts.labelled)
     if len(in_text):
-        groups["slices of text"] = pd.Series(np.where(in_text.mask(), "with", "without")).where(
-            posts.labelled
-        )
+        groups[IN_TEXT] = pd.Series(np.where(in_text.mask(), "with", "without")).where(posts.labelled)
     return pd.DataFrame(groups).dropna(axis=1, how="all")
 
 
@@ -298,7 +299,7 @@ class NetworkRepairer(Repairer):
         self.origin = Origin(str(options.model), self.network.reader.revision, dict(record))
         refuse_held_threshold(options, record.get("threshold"))
         for method in debiasers():  # one that cannot join a classifier says so before the posts are read
-            method.build(deepcopy(self.network.learner), {"slices of text": ("with", "without")})
+            method.build(deepcopy(self.network.learner), {IN_TEXT: ("with", "without")})
 
     def prepare(self, case: Case) -> tuple[float, float]:
         rows = int(np.sum(~case.is_test)) * (1 if case.is_test.any() else 1 - HELD_OUT)

@@ -63,7 +63,7 @@ Role = Literal["harmed", "watched", "rest", "now", "earlier"]
 SHARE_OF_TOLERANCE, REST_ROOM = 0.5, 0.05
 OVERALL = 0.1  # what everyone's FPR counts for, beside the harmed slices' mean
 HALF_FIRM = {"harmless": 500, "abusive": 100}  # k
-FIRMEST = 50.0  # a promise to the rest, to a whole month, or to the harmed slices
+FIRMEST = 50.0  # a promise to the rest or a whole month, on a harmed slice's FPR, or on their mean recall
 FEW_ABUSIVE, RARE = 5, 20  # labels, and harmless labels for each abusive one
 
 

@@ -17,7 +17,7 @@ import pandas as pd
 from ..evaluation.resampling import FAILS, HOLDS
 from ..evaluation.slices import records
 from ..experiments.options import ReportOptions
-from . import continual
+from . import continual, plots
 from .comparison import compare
 from hatedebias.reports.printing import (
     COLLAPSED,
@@ -328,9 +328,9 @@ def _build(runs: Sequence[Run], notes: list[str], reference: str | None, fpr: fl
     each = [_tables(measured, name) | found for (measured, found), name in zip(compared, references)]
     stacked = {name: _stack([found[name] for found in each]) for name in CAPTIONS}
     drawers = {
-        "tradeoff": continual.tradeoff,
-        "forgetting": continual.forgetting,
-        "order": continual.order_effect,
+        "tradeoff": plots.tradeoff,
+        "forgetting": plots.forgetting,
+        "order": plots.order_effect,
     }
     numbered = {number: measured for number, (measured, _) in enumerate(compared, start=1)}
     drawn = {
